@@ -1,0 +1,194 @@
+"""The asyncio client."""
+
+import asyncio
+import functools
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator
+from typing import Any, Concatenate, ParamSpec, Self, Unpack
+
+import httpx
+
+from shunter_client import routes
+from shunter_client.batches import BatchResults, Packer, Result
+from shunter_client.connections import Connections
+from shunter_client.endpoint import Endpoint, bearer
+from shunter_client.errors import ShunterError
+from shunter_client.exchange import Call, Exchange, Outcome, Request, T
+from shunter_client.folding import Folder, Lane
+from shunter_client.items import Entry, Item, Options
+from shunter_client.models import Enqueued
+from shunter_client.refs import In, Out, TrainRef, name_of
+
+P = ParamSpec("P")
+
+
+def _awaitable(
+    route: Callable[Concatenate[Exchange, P], Call[T]],
+) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
+    @functools.wraps(route)
+    async def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await self._drive(route(self._api, *args, **kwargs))
+
+    return method
+
+
+def _paged(
+    route: Callable[Concatenate[Exchange, P], Iterator[Call[list[T]]]],
+) -> Callable[Concatenate["AsyncClient", P], AsyncIterator[T]]:
+    @functools.wraps(route)
+    def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> AsyncIterator[T]:
+        return self._drive_each(route(self._api, *args, **kwargs))
+
+    return method
+
+
+class AsyncClient:
+    """`Client` for asyncio. Make one for an event loop, and share it between any number of tasks.
+
+    Args:
+        url: The server, with any path prefix. Defaults to the `base_url` of `http_client`, then `SHUNTER_URL`.
+        api_key: Defaults to `SHUNTER_API_KEY`.
+        token: Gives a JWT, in place of `api_key`, and may be async. It is called in the caller's own context.
+        timeout: Seconds to wait for an answer, on top of the time that a run or a long poll takes.
+        retries: Further tries after a connection error, a 429, a 502 or a 503.
+        http_client: Your own httpx client, for TLS settings, a proxy or instrumentation. It is left open.
+        max_connections: Further calls wait their turn. Runs and waits may take three quarters of them.
+        fold: Whether concurrent `enqueue` calls share batch requests.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        token: Callable[[], str | Awaitable[str]] | None = None,
+        timeout: float = 60.0,
+        retries: int = 8,
+        http_client: httpx.AsyncClient | None = None,
+        max_connections: int = 100,
+        fold: bool = True,
+    ) -> None:
+        self._endpoint = Endpoint(url, api_key, has_token=token is not None, timeout=timeout, http=http_client)
+        self._api = Exchange(retries)
+        self._token = token
+        self._connections = Connections(self._endpoint, http_client, max_connections)
+        self._folder = Folder(self._api, self._drive)
+        # An httpx `auth` may answer differently for each caller, and one request has only one principal.
+        self._folds = fold and (http_client is None or http_client.auth is None)
+
+    run_now = _awaitable(routes.run_now)
+    get_job = _awaitable(routes.get_job)
+    wait = _awaitable(routes.wait)
+    list_jobs = _paged(routes.list_jobs)
+    cancel = _awaitable(routes.cancel)
+    requeue = _awaitable(routes.requeue)
+    acknowledge = _awaitable(routes.acknowledge)
+    cancel_jobs = _awaitable(routes.cancel_jobs)
+    requeue_jobs = _awaitable(routes.requeue_jobs)
+    acknowledge_jobs = _awaitable(routes.acknowledge_jobs)
+    list_trains = _awaitable(routes.list_trains)
+    get_limits = _awaitable(routes.get_limits)
+    get_openapi = _awaitable(routes.get_openapi)
+    pause_train = _awaitable(routes.pause_train)
+    resume_train = _awaitable(routes.resume_train)
+    list_schedules = _awaitable(routes.list_schedules)
+    pause_schedule = _awaitable(routes.pause_schedule)
+    resume_schedule = _awaitable(routes.resume_schedule)
+    trigger_schedule = _awaitable(routes.trigger_schedule)
+
+    async def enqueue(
+        self,
+        train: str | TrainRef[In, Out],
+        input: In,
+        *,
+        idempotency_key: str | None = None,
+        **options: Unpack[Options],
+    ) -> Enqueued[Out]:
+        """Queues one job, and returns once it is durable. A call that is cancelled may still have made its job."""
+        entry = Entry(input, idempotency_key, options)
+        if self._folds and (authorization := await self._authorization()):
+            job = await self._folder.enqueue(Lane(name_of(train), authorization), entry)
+            return job if isinstance(train, str) else Enqueued(job.id, job.state, train)
+        return await self._drive(routes.enqueue_entry(self._api, train, entry))
+
+    # Spelled out, because mypy loses the default of `Out` on its way through `_awaitable`.
+    async def run(
+        self,
+        train: str | TrainRef[In, Out],
+        input: In,
+        *,
+        idempotency_key: str | None = None,
+        timeout: float | None = None,
+    ) -> Out:
+        """Runs the train on the server that answers, and returns its output. A run outlives the caller's `timeout`."""
+        return await self._drive(routes.run(self._api, train, input, idempotency_key, timeout))
+
+    async def enqueue_many(
+        self,
+        train: str | TrainRef[In, Out],
+        inputs: Iterable[In | Item[In]] | AsyncIterable[In | Item[In]],
+        **options: Unpack[Options],
+    ) -> BatchResults[Out]:
+        """Queues a job for each input. A refused input does not raise: its error is its result."""
+        results: BatchResults[Out] = BatchResults()
+        try:
+            async for result in self.enqueue_stream(train, inputs, **options):
+                results.append(result)
+        except ShunterError as error:
+            error.results = results
+            raise
+        return results
+
+    async def enqueue_stream(
+        self,
+        train: str | TrainRef[In, Out],
+        inputs: Iterable[In | Item[In]] | AsyncIterable[In | Item[In]],
+        **options: Unpack[Options],
+    ) -> AsyncIterator[Result[Out]]:
+        """`enqueue_many` in constant memory: inputs are read and sent only as the results are iterated."""
+        packer: Packer[Out] = Packer(self._api, train, inputs, options)
+        async for input in inputs if isinstance(inputs, AsyncIterable) else _one_by_one(inputs):
+            async for result in self._drive_each(packer.add(input)):
+                yield result
+        async for result in self._drive_each(packer.flush()):
+            yield result
+
+    async def aclose(self) -> None:
+        """Lets the enqueues that are under way finish, then closes the connections."""
+        try:
+            await self._folder.drain()
+        finally:
+            await self._connections.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+    async def _drive(self, call: Call[T], authorization: str | None = None) -> T:
+        outcome: Outcome = None
+        while True:
+            try:
+                step = call.send(outcome)
+            except StopIteration as done:
+                return done.value  # type: ignore[no-any-return]
+            if isinstance(step, Request):
+                outcome = await self._connections.send(step, authorization or await self._authorization())
+            else:
+                await asyncio.sleep(step)
+
+    async def _drive_each(self, calls: Iterator[Call[list[T]]]) -> AsyncIterator[T]:
+        for call in calls:
+            for value in await self._drive(call):
+                yield value
+
+    async def _authorization(self) -> str | None:
+        if self._token is None:
+            return self._endpoint.authorization
+        token = self._token()
+        return bearer(token if isinstance(token, str) else await token)
+
+
+async def _one_by_one(values: Iterable[T]) -> AsyncIterator[T]:
+    for value in values:
+        yield value

@@ -1,0 +1,174 @@
+"""The commands of `shunterctl`, and those among them that read or change jobs."""
+
+import itertools
+import sys
+from collections.abc import Callable
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Any, cast
+from uuid import UUID
+
+import typer
+
+from shunter_client import BulkResult, Job, JobState, ShunterError
+from shunter_client.cli import inputs, output, submitting
+from shunter_client.cli.session import Exit, Session, exit_for, shared_options, with_session
+from shunter_client.routes import JobFilter
+
+JobId = Annotated[UUID, typer.Argument(metavar="ID", parser=lambda text: UUID(text.strip()), help="The job's id.")]
+JobIds = Annotated[list[str] | None, typer.Argument(metavar="ID", help="The jobs, unless a filter picks them.")]
+Train = Annotated[str | None, typer.Option(rich_help_panel="Filters", help="The train's name.")]
+State = Annotated[JobState | None, typer.Option(rich_help_panel="Filters", case_sensitive=False)]
+Subject = Annotated[str | None, typer.Option(rich_help_panel="Filters", help="The exact subject key.")]
+Parent = Annotated[UUID | None, typer.Option(rich_help_panel="Filters", help="The job that enqueued them.")]
+ErrorCode = Annotated[str | None, typer.Option(rich_help_panel="Filters", help="Such as train_timeout.")]
+Time = Annotated[
+    datetime | None,
+    typer.Option(
+        rich_help_panel="Filters", parser=inputs.time_or_age, metavar="TIME", help="An ISO time, or an age such as 2h."
+    ),
+]
+
+
+def trains(session: Session) -> None:
+    """List the trains that you may use. With --json, their schemas too."""
+    found = session.client.list_trains()
+    if session.json:
+        output.print_json(found)
+        return
+    rows = [
+        (each.name, "paused" if each.paused else "active", (each.description or "").split("\n")[0]) for each in found
+    ]
+    output.table(["name", "state", "description"], rows)
+
+
+def jobs(
+    session: Session,
+    train: Train = None,
+    state: State = None,
+    subject_key: Subject = None,
+    parent_id: Parent = None,
+    error_code: ErrorCode = None,
+    since: Time = None,
+    until: Time = None,
+    limit: Annotated[int, typer.Option(min=0, help="How many at most; 0 for all.")] = 50,
+) -> None:
+    """List jobs, newest first."""
+    matching = session.client.list_jobs(**_filter(train, state, subject_key, parent_id, error_code, since, until))
+    shown = itertools.islice(matching, limit or None)
+    if session.json:
+        output.print_json(list(shown))
+    else:
+        output.job_list(shown)
+    if next(matching, None):
+        output.note(f"These are the newest {limit}. Use --limit 0 for all.")
+
+
+def show(session: Session, id: JobId) -> None:
+    """Show one job."""
+    _show(session, session.client.get_job(id))
+
+
+def wait(session: Session, id: JobId, timeout: submitting.Timeout = None) -> None:
+    """Wait until a job has ended and show it. Exits with 1 unless it succeeded."""
+    job = session.client.wait(id, timeout)
+    _show(session, job)
+    if job.state != "succeeded":
+        raise typer.Exit(Exit.JOB_FAILED)
+
+
+def generate(
+    session: Session,
+    file: Annotated[Path | None, typer.Option("--output", "-o", dir_okay=False, help="Instead of stdout.")] = None,
+) -> None:
+    """Write a Python module with the models and a typed reference for each train that you may use."""
+    from shunter_client.cli.generating import module_for  # slow to import
+
+    source = module_for(session.client.list_trains()).encode()
+    try:
+        (file.write_bytes if file else sys.stdout.buffer.write)(source)
+    except OSError as error:
+        raise typer.BadParameter(f"Cannot write {file or 'the module'}: {error.strerror}.") from None
+
+
+def _action(name: str, summary: str) -> Callable[..., None]:
+    def act(
+        session: Session,
+        ids: JobIds = None,
+        train: Train = None,
+        state: State = None,
+        subject_key: Subject = None,
+        parent_id: Parent = None,
+        error_code: ErrorCode = None,
+        since: Time = None,
+        until: Time = None,
+        dry_run: Annotated[bool, typer.Option("--dry-run", help="Count what a filter matches, and stop.")] = False,
+    ) -> None:
+        filter = _filter(train, state, subject_key, parent_id, error_code, since, until)
+        if bool(ids) == bool(filter):
+            raise typer.BadParameter("Give either job ids or at least one filter.")
+        if ids and dry_run:
+            raise typer.BadParameter("--dry-run goes with a filter, not with job ids.")
+        if ids:
+            _act_on_each(session, getattr(session.client, name), ids)
+        else:
+            _report(session, getattr(session.client, f"{name}_jobs")(dry_run=dry_run, **filter))
+
+    act.__name__, act.__doc__ = name, f"{summary} Give ids or, as an operator, a filter."
+    return act
+
+
+def _act_on_each(session: Session, action: Callable[[str], Job[Any]], ids: list[str]) -> None:
+    done, worst = [], 0
+    for id in ids:
+        try:
+            done.append(action(id))
+        except ShunterError as error:
+            output.complain(error, as_json=session.json, about=id)
+            worst = max(worst, exit_for(error))
+            if worst == Exit.SERVER:
+                break
+    if session.json:
+        for job in done:
+            output.print_json(job)
+    elif done:
+        output.job_list(done)
+    raise typer.Exit(worst)
+
+
+def _report(session: Session, result: BulkResult) -> None:
+    if session.json:
+        output.print_json(result)
+    else:
+        changed = "nothing changed (dry run)" if result.dry_run else f"{result.changed:,} changed"
+        print(f"{result.matched:,} matched, {changed}.")
+        for refusal in result.refusals:
+            output.note(f"{refusal.id}: {refusal.detail} ({refusal.code})")
+    if result.refusals:
+        raise typer.Exit(Exit.REFUSED)
+
+
+def _show(session: Session, job: Job[Any]) -> None:
+    (output.print_json if session.json else output.job_details)(job)
+
+
+def _filter(*values: object) -> JobFilter:
+    named = zip(JobFilter.__annotations__, values, strict=True)
+    return cast(JobFilter, {name: value for name, value in named if value is not None})
+
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.callback()(shared_options)
+for command in (
+    trains,
+    submitting.enqueue,
+    submitting.run,
+    jobs,
+    show,
+    wait,
+    _action("cancel", "Cancel jobs."),
+    _action("requeue", "Make new jobs from ones that have ended."),
+    _action("acknowledge", "Mark failed jobs as dealt with."),
+    generate,
+):
+    app.command()(with_session(command))

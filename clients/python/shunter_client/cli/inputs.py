@@ -1,0 +1,48 @@
+"""Reads inputs from an argument, a file or stdin, in any Unicode encoding and with any line ending."""
+
+import io
+import json
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import typer
+
+_AGE_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
+
+
+@contextmanager
+def opened(argument: str | None, file: Path | None) -> Iterator[io.TextIOBase]:
+    if argument is not None and file is not None:
+        raise typer.BadParameter("Give the input as an argument or with --file, not both.")
+    if argument not in (None, "-") or (argument is None and file is None and sys.stdin.isatty()):
+        yield io.StringIO(argument, newline=None)
+        return
+    with ExitStack() as stack:
+        source = file if file and str(file) != "-" else sys.stdin.fileno()
+        stream = stack.enter_context(open(source, "rb", closefd=source is file))
+        # Windows tools write UTF-16, or UTF-8 with a byte-order mark. A byte that is not UTF-8 refuses its line alone.
+        encoding = json.detect_encoding(stream.peek(4)[:4])
+        try:
+            yield io.TextIOWrapper(stream, encoding, "surrogateescape" if "utf-8" in encoding else "surrogatepass")
+        except UnicodeDecodeError as error:
+            raise typer.BadParameter(f"The input is not valid {encoding}: {error.reason}.") from None
+
+
+def time(text: str) -> datetime:
+    try:
+        moment = datetime.fromisoformat(text.strip())
+    except ValueError:
+        raise typer.BadParameter(
+            "Write a time such as 2030-01-31T09:00:00+01:00. Without an offset it is UTC."
+        ) from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def time_or_age(text: str) -> datetime:
+    if age := re.fullmatch(r"(\d{1,5})([smhd])", text.strip()):
+        return datetime.now(UTC) - timedelta(**{_AGE_UNITS[age[2]]: int(age[1])})
+    return time(text)

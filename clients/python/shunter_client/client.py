@@ -1,0 +1,154 @@
+"""The blocking client."""
+
+import functools
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Concatenate, ParamSpec, Self, Unpack
+
+import httpx
+
+from shunter_client import routes
+from shunter_client.batches import BatchResults, Packer, Result
+from shunter_client.endpoint import KEEP_ALIVE, Endpoint, bearer
+from shunter_client.errors import ShunterError
+from shunter_client.exchange import Call, Exchange, Outcome, Request, T
+from shunter_client.items import Item, Options
+from shunter_client.refs import In, Out, TrainRef
+
+P = ParamSpec("P")
+
+
+def _blocking(route: Callable[Concatenate[Exchange, P], Call[T]]) -> Callable[Concatenate["Client", P], T]:
+    @functools.wraps(route)
+    def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self._drive(route(self._api, *args, **kwargs))
+
+    return method
+
+
+def _paged(
+    route: Callable[Concatenate[Exchange, P], Iterator[Call[list[T]]]],
+) -> Callable[Concatenate["Client", P], Iterator[T]]:
+    @functools.wraps(route)
+    def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
+        return self._drive_each(route(self._api, *args, **kwargs))
+
+    return method
+
+
+class Client:
+    """A connection to Shunter, which threads may share.
+
+    Args:
+        url: The server, with any path prefix. Defaults to the `base_url` of `http_client`, then `SHUNTER_URL`.
+        api_key: Defaults to `SHUNTER_API_KEY`.
+        token: Gives a JWT, in place of `api_key`. It is called for every request, so it should cache.
+        timeout: Seconds to wait for an answer, on top of the time that a run or a long poll takes.
+        retries: Further tries after a connection error, a 429, a 502 or a 503.
+        http_client: Your own httpx client, for TLS settings, a proxy or instrumentation. It is left open.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        token: Callable[[], str] | None = None,
+        timeout: float = 60.0,
+        retries: int = 8,
+        http_client: httpx.Client | None = None,
+    ) -> None:
+        self._endpoint = Endpoint(url, api_key, has_token=token is not None, timeout=timeout, http=http_client)
+        self._api = Exchange(retries)
+        self._token = token
+        self._owns_http = http_client is None
+        # Threads bound the connections already, and a cap would let long polls starve the other calls.
+        limits = httpx.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=KEEP_ALIVE)
+        self._http = http_client or httpx.Client(limits=limits)
+
+    enqueue = _blocking(routes.enqueue)
+    run_now = _blocking(routes.run_now)
+    get_job = _blocking(routes.get_job)
+    wait = _blocking(routes.wait)
+    list_jobs = _paged(routes.list_jobs)
+    cancel = _blocking(routes.cancel)
+    requeue = _blocking(routes.requeue)
+    acknowledge = _blocking(routes.acknowledge)
+    cancel_jobs = _blocking(routes.cancel_jobs)
+    requeue_jobs = _blocking(routes.requeue_jobs)
+    acknowledge_jobs = _blocking(routes.acknowledge_jobs)
+    list_trains = _blocking(routes.list_trains)
+    get_limits = _blocking(routes.get_limits)
+    get_openapi = _blocking(routes.get_openapi)
+    pause_train = _blocking(routes.pause_train)
+    resume_train = _blocking(routes.resume_train)
+    list_schedules = _blocking(routes.list_schedules)
+    pause_schedule = _blocking(routes.pause_schedule)
+    resume_schedule = _blocking(routes.resume_schedule)
+    trigger_schedule = _blocking(routes.trigger_schedule)
+
+    # Spelled out, because mypy loses the default of `Out` on its way through `_blocking`.
+    def run(
+        self,
+        train: str | TrainRef[In, Out],
+        input: In,
+        *,
+        idempotency_key: str | None = None,
+        timeout: float | None = None,
+    ) -> Out:
+        """Runs the train on the server that answers, and returns its output. A run outlives the caller's `timeout`."""
+        return self._drive(routes.run(self._api, train, input, idempotency_key, timeout))
+
+    def enqueue_many(
+        self, train: str | TrainRef[In, Out], inputs: Iterable[In | Item[In]], **options: Unpack[Options]
+    ) -> BatchResults[Out]:
+        """Queues a job for each input. A refused input does not raise: its error is its result."""
+        results: BatchResults[Out] = BatchResults()
+        try:
+            results.extend(self.enqueue_stream(train, inputs, **options))
+        except ShunterError as error:
+            error.results = results
+            raise
+        return results
+
+    def enqueue_stream(
+        self, train: str | TrainRef[In, Out], inputs: Iterable[In | Item[In]], **options: Unpack[Options]
+    ) -> Iterator[Result[Out]]:
+        """`enqueue_many` in constant memory: inputs are read and sent only as the results are iterated."""
+        packer: Packer[Out] = Packer(self._api, train, inputs, options)
+        for input in inputs:
+            yield from self._drive_each(packer.add(input))
+        yield from self._drive_each(packer.flush())
+
+    def close(self) -> None:
+        if self._owns_http:
+            self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _drive(self, call: Call[T]) -> T:
+        outcome: Outcome = None
+        while True:
+            try:
+                step = call.send(outcome)
+            except StopIteration as done:
+                return done.value  # type: ignore[no-any-return]
+            if isinstance(step, Request):
+                outcome = self._send(step)
+            else:
+                time.sleep(step)
+
+    def _drive_each(self, calls: Iterator[Call[list[T]]]) -> Iterator[T]:
+        for call in calls:
+            yield from self._drive(call)
+
+    def _send(self, request: Request) -> Outcome:
+        authorization = bearer(self._token()) if self._token else self._endpoint.authorization
+        try:
+            return self._http.send(self._endpoint.build(self._http, request, authorization))
+        except httpx.RequestError as error:
+            return error

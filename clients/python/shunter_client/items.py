@@ -1,0 +1,84 @@
+"""One enqueue, made ready to travel alone or in a batch."""
+
+import json
+import math
+import secrets
+import time
+from dataclasses import KW_ONLY, dataclass
+from datetime import datetime, timedelta
+from typing import Any, Generic, TypedDict, TypeVar
+
+from shunter_client.encoding import encode
+from shunter_client.errors import InvalidRequest, ShunterError
+from shunter_client.models import Enqueued
+
+In_co = TypeVar("In_co", covariant=True)
+
+
+class Options(TypedDict, total=False):
+    priority: int | None
+    """0 to 31, higher first."""
+    scheduled_at: datetime | None
+    """A time without an offset is UTC."""
+    delay: float | timedelta | None
+    """In seconds, by the server's clock."""
+
+
+@dataclass(frozen=True)
+class Item(Generic[In_co]):
+    """An input for `enqueue_many` with options of its own, which take the place of the call's."""
+
+    input: In_co
+    _: KW_ONLY
+    priority: int | None = None
+    scheduled_at: datetime | None = None
+    delay: float | timedelta | None = None
+    idempotency_key: str | None = None
+
+    def over(self, shared: Options) -> Options:
+        options = shared.copy()
+        if self.priority is not None:
+            options["priority"] = self.priority
+        if self.scheduled_at is not None or self.delay is not None:
+            options["scheduled_at"], options["delay"] = self.scheduled_at, self.delay
+        return options
+
+
+class Entry:
+    """Holds the input as bytes, so that a retry sends the same whatever the caller does with its object."""
+
+    __slots__ = ("body", "in_batch", "key", "options", "result")
+
+    def __init__(self, input: object, idempotency_key: str | None, options: Options) -> None:
+        self.body = encode(input)
+        self.key = key_for(idempotency_key)
+        self.options = _on_the_wire(options)
+        rest = json.dumps({"idempotency_key": self.key, **self.options})
+        self.in_batch = b'{"input":%b,%b' % (self.body, rest[1:].encode())
+        self.result: Enqueued[Any] | ShunterError | None = None
+
+
+def key_for(given: str | None) -> str:
+    if given is None:
+        # The time comes first so that new keys are neighbours in the server's index.
+        return f"{time.time_ns() // 1_000_000:x}-{secrets.token_hex(12)}"
+    # A header loses spaces at its ends, so the key would differ between a lone request and a batch.
+    if not (1 <= len(given) <= 255 and given.isprintable() and given == given.strip()):
+        raise InvalidRequest("An idempotency key is 1 to 255 printable characters, with no space at either end.")
+    return given
+
+
+def _on_the_wire(options: Options) -> dict[str, object]:
+    written: dict[str, object] = {}
+    for name, value in options.items():
+        if name not in Options.__optional_keys__:
+            raise TypeError(f"There is no option {name!r}. The options are priority, scheduled_at and delay.")
+        if isinstance(value, datetime):
+            written[name] = value.isoformat()
+        elif isinstance(value, timedelta):
+            written[name] = value.total_seconds()
+        elif isinstance(value, float) and not math.isfinite(value):
+            raise InvalidRequest(f"{name} must be a finite number.")
+        elif value is not None:
+            written[name] = value
+    return written

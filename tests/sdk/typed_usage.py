@@ -1,0 +1,66 @@
+"""Read by mypy and pyright, never run. Both must reject each line that is marked, and no other."""
+
+from typing import Any, assert_type
+
+from pydantic import BaseModel
+
+from shunter_client import AsyncClient, Client, Enqueued, Item, Job, TrainRef
+
+
+class Order(BaseModel):
+    id: int
+
+
+class Total(BaseModel):
+    cents: int
+
+
+TOTAL = TrainRef("orders.total", Order, Total)
+PARTS = TrainRef("orders.parts", Order, list[Total] | None)
+
+
+def blocking(client: Client, order: Order, total: Total, mixed: list[Order | Item[Order]]) -> None:
+    job = client.enqueue(TOTAL, order, priority=5)
+    assert_type(job, Enqueued[Total])
+    assert_type(client.run(TOTAL, order), Total)
+    assert_type(client.run(PARTS, order), list[Total] | None)
+    assert_type(client.wait(job, timeout=30).output, Total | None)
+    assert_type(client.wait(job.id, train=TOTAL).result(), Total)
+    assert_type(client.wait(client.run_now(TOTAL, order)).result(), Total)
+    assert_type(client.enqueue_many(TOTAL, [order]).accepted, list[Enqueued[Total]])
+    assert_type(client.enqueue_many(TOTAL, mixed).accepted, list[Enqueued[Total]])
+    assert_type(next(client.list_jobs(train=TOTAL, state="failed")), Job[Any])
+
+    client.run(TOTAL, total)  # rejected
+    client.enqueue(TOTAL, {"id": 1})  # rejected
+    client.run_now(TOTAL, total)  # rejected
+    client.enqueue_many(TOTAL, [total])  # rejected
+    client.enqueue_many(TOTAL, [Item(total)])  # rejected
+    client.enqueue(TOTAL, order, prio=5)  # rejected
+    client.list_jobs(state="done")  # rejected
+    print(client.run(TOTAL, order).euros)  # rejected
+
+
+def by_name(client: Client) -> None:
+    output = client.run("orders.total", {"id": 1})
+    job = client.enqueue("orders.total", {"id": 1})
+    ended = client.wait(job.id)
+    results = client.enqueue_many("orders.total", [{"id": 1}])
+    assert_type(output, Any)
+    assert_type(ended, Job[Any])
+    assert_type(results.accepted, list[Enqueued[Any]])
+
+
+async def concurrent(client: AsyncClient, order: Order, total: Total) -> None:
+    job = await client.enqueue(TOTAL, order)
+    assert_type((await client.wait(job)).result(), Total)
+    assert_type(await client.run(TOTAL, order), Total)
+    assert_type((await client.enqueue_many(TOTAL, [order])).accepted, list[Enqueued[Total]])
+    output = await client.run("orders.total", {"id": 1})
+    assert_type(output, Any)
+    async for listed in client.list_jobs():
+        assert_type(listed, Job[Any])
+
+    await client.run(TOTAL, total)  # rejected
+    await client.enqueue(TOTAL, total)  # rejected
+    await client.enqueue_many(TOTAL, [total])  # rejected
