@@ -1,0 +1,110 @@
+# Alert rules for a Prometheus that scrapes every Shunter process under the job "shunter".
+# The chart reads this file too. It replaces that job, and the number after a rule's last ">" on request.
+#
+# One replica at a time reports the queue's gauges. `max` keeps a handover from counting twice, and
+# `last_over_time` keeps the gap after that replica's death from restarting an alert's `for`.
+groups:
+  - name: shunter
+    rules:
+      - alert: ShunterDown
+        expr: absent(up{job="shunter"}) or max by (job) (up{job="shunter"}) == 0
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: No Shunter process of {{ $labels.job }} can be scraped.
+
+      - alert: ShunterQueueUnreadable
+        expr: max by (job) (up{job="shunter"}) == 1 unless on (job) shunter_workers{job="shunter"}
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No process of {{ $labels.job }} reports the queue. Check the database.
+
+      - alert: ShunterNoLiveWorker
+        expr: |
+          max by (job, train) (last_over_time(shunter_queue_depth{job="shunter", state="ready"}[2m])) > 0
+          and max by (job, train) (last_over_time(shunter_workers{job="shunter"}[2m])) == 0
+          unless max by (job, train) (last_over_time(shunter_train_paused{job="shunter"}[2m])) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Jobs of {{ $labels.train }} are ready, and no live worker runs that train.
+
+      - alert: ShunterBacklogOld
+        expr: |
+          (
+            max by (job, train) (last_over_time(shunter_queue_oldest_age_seconds{job="shunter"}[2m]))
+            unless max by (job, train) (last_over_time(shunter_train_paused{job="shunter"}[2m])) == 1
+          ) > 600
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: A job of {{ $labels.train }} has waited {{ $value | humanizeDuration }} to start.
+
+      - alert: ShunterUnavailable
+        expr: |
+          sum by (job) (rate(shunter_http_request_duration_seconds_count{job="shunter", status="503"}[5m]))
+          / sum by (job) (rate(shunter_http_request_duration_seconds_count{job="shunter"}[5m]))
+          > 0.05
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of requests get 503, from overload or a database that is away."
+
+      - alert: ShunterJobsFailing
+        expr: |
+          sum by (job, train) (rate(shunter_jobs_finished_total{job="shunter", state="failed"}[10m]))
+          / sum by (job, train) (rate(shunter_jobs_finished_total{job="shunter"}[10m]))
+          > 0.05
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the jobs of {{ $labels.train }} fail."
+
+      - alert: ShunterRefusalsHigh
+        expr: |
+          sum by (job, train, reason) (rate(shunter_refusals_total{job="shunter"}[5m]))
+          > 0.5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanize }} requests a second are refused as {{ $labels.reason }}."
+
+      - alert: ShunterHooksFailing
+        expr: |
+          sum by (job, train) (rate(shunter_queue_hook_duration_seconds_count{job="shunter", outcome=~"failed|timeout"}[5m]))
+          / sum by (job, train) (rate(shunter_queue_hook_duration_seconds_count{job="shunter"}[5m]))
+          > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the queue hooks of {{ $labels.train }} raise or time out."
+
+      - alert: ShunterHooksSlow
+        expr: |
+          histogram_quantile(0.95, sum by (job, train, le) (rate(shunter_queue_hook_duration_seconds_bucket{job="shunter"}[5m])))
+          > 2.5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: One queue hook in twenty of {{ $labels.train }} takes {{ $value | humanizeDuration }} or more.
+
+      - alert: ShunterAttemptsLost
+        expr: sum by (job, train) (increase(shunter_attempts_lost_total{job="shunter"}[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A worker died or lost its lease while it ran {{ $labels.train }}. Check for out-of-memory kills.
+
+      - alert: ShunterEventLoopBlocked
+        expr: sum by (job, instance) (rate(shunter_event_loop_lag_seconds_sum{job="shunter"}[5m])) > 0.5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The event loop of {{ $labels.instance }} is blocked {{ $value | humanizePercentage }} of the time.
+
+      - alert: ShunterDeadLetters
+        expr: max by (job, train) (last_over_time(shunter_dead_letters{job="shunter"}[2m])) > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $value }} failed jobs of {{ $labels.train }} wait to be requeued or acknowledged."

@@ -1,0 +1,44 @@
+{{- range include "shunter.workloads" . | fromJsonArray }}
+{{- if and .autoscaling.enabled (eq .autoscaling.metric "cpu") }}
+---
+apiVersion: autoscaling/v2
+kind: HorizontalPodAutoscaler
+metadata: {{- include "shunter.metadata" (list $ .name) | nindent 2 }}
+spec:
+  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: {{ .name }}}
+  minReplicas: {{ int .autoscaling.minReplicas }}
+  maxReplicas: {{ int .autoscaling.maxReplicas }}
+  metrics:
+    - type: Resource
+      resource:
+        name: cpu
+        target: {type: Utilization, averageUtilization: {{ int .autoscaling.targetCPUUtilization }}}
+{{- else if .autoscaling.enabled }}
+{{- $trains := list }}
+{{- range .trains }}{{ $trains = append $trains (regexQuoteMeta .) }}{{ end }}
+{{- $selector := printf "job=%q, train=~%q" (include "shunter.prometheusJob" $) (join "|" $trains | default ".+") }}
+---
+apiVersion: keda.sh/v1alpha1
+kind: ScaledObject
+metadata: {{- include "shunter.metadata" (list $ .name) | nindent 2 }}
+spec:
+  scaleTargetRef: {name: {{ .name }}}
+  minReplicaCount: {{ int .autoscaling.minReplicas }}
+  maxReplicaCount: {{ int .autoscaling.maxReplicas }}
+  triggers:
+    - type: prometheus
+      metadata:
+        serverAddress: {{ quote $.Values.monitoring.prometheusUrl }}
+        {{- /* Running jobs count, or a pool would shrink as soon as it had claimed its backlog. */}}
+        query: {{ printf `sum(max by (train, state) (shunter_queue_depth{%s, state=~"ready|running"}))` $selector | quote }}
+        threshold: {{ .autoscaling.jobsPerReplica | default .settings.worker_concurrency | int | quote }}
+        {{- /* While no replica reports the depth, the pool keeps its size. */}}
+        ignoreNullValues: "false"
+        {{- with $.Values.monitoring.prometheusAuth.modes }}
+        authModes: {{ quote . }}
+        {{- end }}
+      {{- with $.Values.monitoring.prometheusAuth.triggerAuthentication }}
+      authenticationRef: {name: {{ quote . }}}
+      {{- end }}
+{{- end }}
+{{- end }}
