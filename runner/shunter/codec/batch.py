@@ -1,0 +1,123 @@
+"""Splits a batch into items without parsing their inputs, so that a bad item spoils only itself."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any, NamedTuple
+
+import msgspec
+
+from shunter.codec.syntax import checked, decode, dotted, trim
+from shunter.errors import InvalidInput, InvalidRequest, RequestTooLarge
+
+
+class BatchItem(NamedTuple):
+    input: bytes
+    options: dict[str, Any]
+
+
+_NOT_AN_ARRAY = "A batch must be a JSON array."
+_MAX_MEMBERS = 32
+_FEW_COMMAS = 250_000  # bounds what msgspec builds before the items can be counted
+
+_as_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_as_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+_STRING = rb'"(?:[^"\\]++|\\.)*+"'
+_FLAT = rb'[^"\[\]{}]++|' + _STRING
+_SHALLOW = _FLAT
+for _ in range(4):
+    _GROUP = rb"[\[{](?:%b)*+[\]}]" % _SHALLOW
+    _SHALLOW = _FLAT + b"|" + _GROUP
+# Each passes over text and shallow groups, and stops at brackets that it could not pair, or at a member's end.
+_TOP = re.compile(rb'(?:[^"\[\]{},]++|%b|%b)*+([\[{]++|[\]},])' % (_STRING, _GROUP), re.DOTALL)
+_NESTED = re.compile(rb"(?:%b)*+([\[{]++|[\]}]++)" % _SHALLOW, re.DOTALL)
+_MEMBER = re.compile(rb"(%b)\s*:\s*(.+)" % _STRING, re.DOTALL)
+
+
+def split_batch(body: bytes, max_items: int) -> list[BatchItem | InvalidRequest]:
+    text = trim(body)
+    if not text.startswith(b"["):
+        raise InvalidRequest(_NOT_AN_ARRAY)
+    try:
+        items = _items(text, max_items + 1)
+    except ValueError:
+        raise InvalidRequest(_NOT_AN_ARRAY) from None
+    if len(items) > max_items:
+        raise RequestTooLarge(f"A batch holds at most {max_items} items.")
+    return [_item(item) for item in items]
+
+
+def _items(text: bytes, most: int) -> list[bytes]:
+    if text.count(b",") <= _FEW_COMMAS:
+        try:
+            return list(map(bytes, _as_items(text)[:most]))
+        except (ValueError, RecursionError):
+            pass
+    return list(islice(_split(text), most))
+
+
+def _item(text: bytes) -> BatchItem | InvalidRequest:
+    if not text.startswith(b"{"):
+        return InvalidRequest("An item must be a JSON object.")
+    try:
+        members = _members(text)
+    except InvalidRequest as error:
+        return error.with_traceback(None)
+    except ValueError:
+        return InvalidRequest("The item is not valid JSON.")
+    body = members.pop("input", b"{}")
+    options = {}
+    for name, option in members.items():
+        try:
+            options[name] = decode(checked(option) if option[0] in b"[{" else option)
+        except (ValueError, InvalidInput):
+            return InvalidRequest(f"The item's {dotted([name])} is not valid JSON.")
+    return BatchItem(body, options)
+
+
+def _members(text: bytes) -> dict[str, bytes]:
+    try:
+        members = {name: bytes(value) for name, value in _as_members(text).items()}
+        # A repeated member takes its colon with it.
+        if len(members) <= _MAX_MEMBERS and text.count(b":") == len(members) + b"".join(members.values()).count(b":"):
+            return members
+    except (ValueError, RecursionError):
+        pass
+    members = {}
+    for piece in _split(text):
+        if not (found := _MEMBER.fullmatch(piece)):
+            raise ValueError
+        name = decode(found[1])
+        if name in members:
+            raise InvalidRequest(f"The item gives {dotted([name])} more than once.")
+        if len(members) == _MAX_MEMBERS:
+            raise InvalidRequest("The item has too many members.")
+        members[name] = found[2]
+    return members
+
+
+def _split(text: bytes) -> Iterator[bytes]:
+    """The members of an array or an object, found by brackets and quotes alone. ValueError if those do not pair."""
+    start = position = 1
+    depth = 0
+    while found := (_NESTED if depth else _TOP).match(text, position):
+        stop, position = found[1], found.end()
+        if stop[0] in b"[{":
+            depth += len(stop)
+        elif depth:
+            closed = min(depth, len(stop))
+            depth, position = depth - closed, found.start(1) + closed
+        else:
+            piece = text[start : position - 1].strip()
+            last = stop != b","
+            if last and (position != len(text) or text[:1] + stop not in (b"[]", b"{}")):
+                break
+            if piece:
+                yield piece
+            elif not (last and start == 1):
+                break
+            if last:
+                return
+            start = position
+    raise ValueError

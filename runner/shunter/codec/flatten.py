@@ -1,0 +1,141 @@
+"""Takes a Python value apart into JSON data and a *kind*, which says what types the data had.
+
+The kind of a value that is JSON already is None. `restore` puts the two together again.
+"""
+
+import dataclasses
+import math
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from enum import Enum
+from typing import Any
+
+import pydantic
+from pydantic import BaseModel, Secret, SecretBytes, SecretStr
+
+from shunter.codec.classes import name_of
+from shunter.codec.scalars import WRITERS
+
+SECRETS = (SecretStr, SecretBytes, Secret)
+COLLECTIONS: dict[str, type] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset, "deque": deque}
+MAPPINGS: dict[str, type] = {"dict": dict, "ordered": OrderedDict, "counter": Counter, "defaultdict": defaultdict}
+FACTORIES: dict[str | None, Any] = {None: None, **{cls.__name__: cls for cls in (list, dict, set, int, float, str)}}
+
+_MAX_DEPTH = 200
+_JSON = frozenset({str, int, bool, type(None)})
+_TAGS = {cls: tag for tag, cls in (COLLECTIONS | MAPPINGS).items()}
+
+
+def flatten(value: Any, depth: int = 0) -> tuple[Any, Any]:
+    """The data and the kind, or ValueError."""
+    cls = type(value)
+    if cls in _JSON:
+        return value, None
+    if cls is float:
+        if not math.isfinite(value):
+            raise ValueError("Numbers must be finite.")
+        return value, None
+    if writer := WRITERS.get(cls):
+        return writer(value)
+    if depth > _MAX_DEPTH:
+        raise ValueError("The value holds itself, or is nested too deeply.")
+    tag = _TAGS.get(cls)
+    if tag is None:
+        return _instance(value, depth + 1)
+    if tag in COLLECTIONS:
+        data, kinds = _each(value, depth + 1)
+        return data, None if cls is list and not kinds else (tag, kinds, *([value.maxlen] if cls is deque else []))
+    factory = getattr(value, "default_factory", None)
+    if factory not in FACTORIES.values():
+        raise ValueError("A defaultdict can be stored only if its factory is a built-in type.")
+    detail = [factory and factory.__name__] if cls is defaultdict else []
+    if not all(type(key) is str for key in value):
+        data, kinds = _each(map(list, value.items()), depth)
+        return data, (tag, kinds, *detail)
+    data, kinds = _each(value.values(), depth + 1)
+    return dict(zip(value, data, strict=True)), None if cls is dict and not kinds else (tag, kinds, *detail)
+
+
+def _each(values: Iterable[Any], depth: int) -> tuple[list[Any], Any]:
+    """The members' data, with their distinct kinds and which member has which. No kinds if all are JSON."""
+    data, which = [], []
+    kinds: dict[Any, int] = {}
+    for value in values:
+        item, kind = (value, None) if type(value) in _JSON else flatten(value, depth)
+        data.append(item)
+        which.append(kinds.setdefault(kind, len(kinds)))
+    if len(kinds) > 1:
+        return data, (tuple(kinds), tuple(which))
+    return data, None if not kinds or None in kinds else (tuple(kinds), None)
+
+
+def _instance(value: Any, depth: int) -> tuple[Any, Any]:
+    cls = type(value)
+    detail: tuple[Any, ...] = ()
+    inner: Any
+    if isinstance(value, BaseModel):
+        tag, inner = "model", fields_of(value)
+        if unset := inner.keys() - value.__pydantic_fields_set__:
+            detail = (tuple(sorted(unset)),)
+        if value.__pydantic_extra__ or value.__pydantic_private__:
+            tag, inner = "model+", [inner, value.__pydantic_extra__, dict(_private(value, depth))]
+        elif cls.__pydantic_root_model__:
+            tag, inner = "root", inner["root"]
+    elif isinstance(value, Enum):
+        tag, inner = "enum", value.value
+    elif isinstance(value, SECRETS):
+        tag, inner = "secret", value.get_secret_value()
+    elif dataclasses.is_dataclass(cls):
+        tag, inner = "dataclass", fields_of(value)
+    elif isinstance(value, tuple) and hasattr(cls, "_fields"):
+        tag, inner = "namedtuple", list(value)
+    elif isinstance(value, str | int | float) and not getattr(value, "__dict__", None):
+        tag, inner = "subclass", value.__getnewargs__()[0]
+    elif cls.__module__.startswith("pydantic") and hasattr(value, "unicode_string"):
+        tag, inner = "url", str(value)
+    elif cls is pydantic.NameEmail:
+        tag, inner = "name-email", [value.name, value.email]
+    else:
+        raise ValueError(f"A value of type {cls.__qualname__} cannot be stored.")
+    data, kind = flatten(inner, depth)
+    return data, (tag, name_of(cls), kind, *detail)
+
+
+def _private(model: BaseModel, depth: int) -> Iterator[tuple[str, Any]]:
+    """The private attributes that are data. A lock or a client is made anew from its default."""
+    for name, value in (model.__pydantic_private__ or {}).items():
+        if depth < _MAX_DEPTH // 8 and not any(inner is model for inner in within(value)):
+            with suppress(ValueError):
+                flatten(value, depth)
+                yield name, value
+
+
+def fields_of(value: Any) -> dict[str, Any]:
+    """The fields of a model or a dataclass, by name."""
+    cls = type(value)
+    names = cls.__pydantic_fields__ if isinstance(value, BaseModel) else [f.name for f in dataclasses.fields(cls)]
+    return {name: field for name in names if (field := getattr(value, name, ...)) is not ...}
+
+
+def within(value: Any, skip: Iterable[int] = ()) -> Iterator[Any]:
+    """The value and all that it holds, in order and once each, apart from the objects whose ids are in `skip`."""
+    pending, seen = [value], set(skip)
+    while pending:
+        value = pending.pop()
+        if id(value) in seen:
+            continue
+        seen.add(id(value))
+        yield value
+        if type(value) in _JSON:
+            continue
+        if isinstance(value, BaseModel):
+            pending += reversed([*value.__dict__.values(), value.__pydantic_extra__])
+        elif isinstance(value, dict):
+            pending += reversed([*value, *value.values()])
+        elif isinstance(value, list | tuple | set | frozenset | deque):
+            pending += reversed(list(value))
+        elif isinstance(value, SECRETS):
+            pending.append(value.get_secret_value())
+        elif dataclasses.is_dataclass(type(value)):
+            pending += reversed(fields_of(value).values())

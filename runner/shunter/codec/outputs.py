@@ -1,0 +1,187 @@
+"""Outputs and junction results: kept so that they load as they were, and shown as plain JSON."""
+
+import secrets
+from contextlib import suppress
+from datetime import date
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+from msgspec import UNSET
+from pydantic import BaseModel, PydanticUserError, TypeAdapter
+
+from shunter.codec import masks, schemas
+from shunter.codec.classes import Classes, UnknownClass
+from shunter.codec.envelope import MARK, Header, seal, unseal
+from shunter.codec.flatten import flatten
+from shunter.codec.restore import mask_by_kind, restore
+from shunter.codec.shapes import shape_of
+from shunter.codec.syntax import decode, decode_exactly, encode, leaves
+from shunter.codec.validator import build_validator
+from shunter.errors import ConfigurationError
+
+_BY_ANNOTATION = "annotation"  # the kind of a value that only its annotation knows how to read
+_SIMPLE = frozenset({str, int, bool, type(None), float, Decimal, UUID, date})
+_MAX_LAYOUTS = 256
+_ANY: TypeAdapter[Any] = TypeAdapter(Any)
+
+
+class ValueCodec:
+    """Keeps the values that one function returns."""
+
+    def __init__(self, annotation: Any) -> None:
+        try:
+            self._adapter: TypeAdapter[Any] = _ANY if annotation is Any else TypeAdapter(annotation)
+            self._adapter.rebuild()
+        except (PydanticUserError, NameError):  # pydantic cannot describe it, so each value must speak for itself
+            self._adapter = _ANY
+        self._schema = dict(self._adapter.core_schema)
+        nodes = list(schemas.nodes(self._schema))
+        self._classes = Classes(node["cls"] for node in nodes if isinstance(node.get("cls"), type))
+        self._shows_as_is = all(map(_shows_as_is, nodes))
+        self._shape = None
+        if any(map(schemas.is_secret, nodes)):
+            with suppress(ConfigurationError):
+                self._shape = shape_of(self._schema)
+        # For each layout of a flat model seen so far: its header, and how many nulls it has if it holds fractions.
+        self._layouts: dict[tuple[Any, ...], tuple[bytes, int | None]] = {}
+
+    def dump(self, value: object) -> bytes:
+        """The stored form, or ValueError."""
+        if value is None:
+            return b"null"
+        if not hasattr(type(value), "__pydantic_fields__") or not hasattr(value, "__pydantic_fields_set__"):
+            return self._dump(value)
+        fields = value.__dict__
+        layout = (type(value), *fields, *map(type, fields.values()), *value.__pydantic_fields_set__)
+        if known := self._layouts.get(layout):
+            header, nulls = known
+            text = encode(fields)
+            # A float that is not finite is written as null, and such a Decimal by name.
+            if nulls is None or (text.count(b"null") == nulls and b"NaN" not in text and b"Inf" not in text):
+                return header + text
+        stored = self._dump(value)
+        if not known and len(self._layouts) < _MAX_LAYOUTS:
+            self._learn(layout, value, stored)
+        return stored
+
+    def load(self, stored: bytes) -> Any:
+        """What was dumped. ValueError if the classes that it was made of have changed too much."""
+        if stored[0] != MARK:
+            return decode(stored)
+        header, text = unseal(stored)
+        if header.kind == _BY_ANNOTATION:
+            return self._adapter.validate_json(text, by_name=True)
+        try:
+            return restore(decode(text) if header.state is UNSET else header.state, header.kind, self._classes)
+        except UnknownClass:
+            if self._adapter is _ANY:
+                raise
+        applied = {name for node in schemas.nodes(self._schema) if (name := schemas.user_validator(node))}
+        return build_validator(self._schema, without=applied, hardened=False).validate_json(text, by_name=True)
+
+    def json_schema(self) -> dict[str, Any]:
+        try:
+            return self._adapter.json_schema(mode="serialization")
+        except PydanticUserError:
+            return {}
+
+    def _learn(self, layout: tuple[Any, ...], value: Any, stored: bytes) -> None:
+        cls, types = type(value), list(map(type, value.__dict__.values()))
+        if not (issubclass(cls, BaseModel) and self._shows_as_is and _SIMPLE.issuperset(types)):
+            return
+        if cls.__private_attributes__ or value.__pydantic_extra__ is not None:
+            return
+        header, text = unseal(stored)
+        plain = all(map(_shows_as_is, schemas.nodes(cls.__pydantic_core_schema__)))
+        if plain and header.state is UNSET and not header.secrets and text == encode(value.__dict__):
+            nulls = types.count(type(None)) if float in types or Decimal in types else None
+            self._layouts[layout] = stored.removesuffix(text), nulls
+
+    def _dump(self, value: Any) -> bytes:
+        try:
+            try:
+                state, kind = flatten(value)
+            except ValueError as error:
+                return self._dump_by_annotation(value, error)
+            own = encode(state)
+            if kind is None and self._shows_as_is:
+                return own
+            text, hidden = self._shown(value, state, kind)
+            return seal(Header(secrets=hidden, kind=kind, state=UNSET if text == own else state), text)
+        except ValueError:
+            raise
+        except Exception as error:  # from a property or a serializer of the value's own
+            raise ValueError(f"The value cannot be stored: {type(error).__name__}.") from error
+
+    def _dump_by_annotation(self, value: Any, error: ValueError) -> bytes:
+        """A class of the user's own is kept if its annotation writes it and reads it back unchanged."""
+        if self._adapter is not _ANY and "type" in str(error):
+            with suppress(ValueError):
+                text = self._adapter.dump_json(value, by_alias=True, warnings="error")
+                copy = self._adapter.validate_json(text, by_name=True)
+                if type(copy) is type(value) and copy == value:
+                    return seal(Header(kind=_BY_ANNOTATION, secrets=self._declared(decode_exactly(text))), text)
+        raise error
+
+    def _shown(self, value: Any, state: Any, kind: Any) -> tuple[bytes, list[Any]]:
+        """The JSON that the owner sees, and the masks that operators see it through."""
+        in_state = mask_by_kind(state, kind) if b'"secret"' in encode(kind) else None
+        try:
+            if in_state:
+                return self._shown_with_secrets(state, kind)
+            text = self._adapter.dump_json(value, by_alias=True, warnings=False)
+            return text, self._declared(decode_exactly(text)) if self._shape else []
+        except ValueError:  # pydantic has no JSON for it, as for bytes that are not text
+            return encode(state), [in_state] if in_state else []
+
+    def _shown_with_secrets(self, state: Any, kind: Any) -> tuple[bytes, list[Any]]:
+        """Serializes a copy whose secrets display as tokens, which shows where aliases and serializers put them."""
+        revealed: dict[str, Any] = {}
+
+        def mark(secret: Any) -> None:
+            token = secrets.token_hex()
+            inner = secret.get_secret_value()
+            revealed[token] = flatten(inner)[0] if isinstance(inner, bytes) else decode(self._show_any(inner))
+            secret._display = lambda: token
+
+        def reveal(node: Any) -> tuple[Any, Any]:
+            if isinstance(node, str) and node in revealed:
+                return reveal(revealed[node])[0], True
+            if not isinstance(node, dict | list):
+                return node, None
+            inner = {key: reveal(child) for key, child in masks.members(node)}
+            if isinstance(node, list):
+                return [child for child, _ in inner.values()], masks.gather((i, m) for i, (_, m) in inner.items())
+            shown = {str(revealed.get(key, key)): child for key, (child, _) in inner.items()}
+            return shown, not revealed.keys().isdisjoint(node) or masks.gather((k, m) for k, (_, m) in inner.items())
+
+        copy = restore(state, kind, self._classes, mark)
+        document, mask = reveal(decode_exactly(self._adapter.dump_json(copy, by_alias=True, warnings=False)))
+        astray = set(leaves(list(revealed.values()))).difference(masks.hidden_text(document, mask))
+        found = [mask, masks.mask_by_text(document, astray) if astray else None, *self._declared(document)]
+        return encode(document), [mask for i, mask in enumerate(found) if mask and mask not in found[:i]]
+
+    @staticmethod
+    def _show_any(value: Any) -> bytes:
+        return _ANY.dump_json(value, by_alias=True)
+
+    def _declared(self, document: Any) -> list[Any]:
+        mask = self._shape and masks.mask_by_shape(document, [self._shape])
+        return [mask] if mask else []
+
+
+def show_output(stored: bytes, *, masked: bool) -> bytes:
+    """Plain JSON. Secrets are as they are for the owner, and masked for operators."""
+    header, text = unseal(stored)
+    if not (masked and header.secrets):
+        return text
+    document = decode_exactly(text)
+    for mask in header.secrets:
+        document = masks.hide(document, mask)
+    return encode(document)
+
+
+def _shows_as_is(node: schemas.Schema) -> bool:
+    special = ("serialization", "serialization_alias", "serialization_exclude", "serialization_exclude_if")
+    return not any(node.get(key) for key in (*special, "computed_fields"))

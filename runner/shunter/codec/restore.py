@@ -1,0 +1,127 @@
+"""Rebuilds a flattened value. No validator runs: the value has been through them already."""
+
+import dataclasses
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable
+from enum import Enum
+from itertools import repeat
+from typing import Any
+
+import pydantic
+from pydantic import BaseModel
+from pydantic_core import PydanticUndefined
+
+from shunter.codec.classes import Classes, UnknownClass
+from shunter.codec.flatten import COLLECTIONS, FACTORIES, MAPPINGS, SECRETS
+from shunter.codec.masks import gather, members
+from shunter.codec.scalars import READERS, zoned
+
+_set = object.__setattr__
+
+
+def restore(data: Any, kind: Any, classes: Classes, on_secret: Callable[[Any], None] | None = None) -> Any:
+    if kind is None:
+        return data
+    if isinstance(kind, str):
+        return READERS[kind](data)
+    tag = kind[0]
+    if tag == "zoned":
+        return zoned(data, *kind[1:])
+    if tag in COLLECTIONS or tag in MAPPINGS:
+        values = data.values() if isinstance(data, dict) else data
+        items: Any = [restore(item, k, classes, on_secret) for item, k in zip(values, _kinds(kind[1]), strict=False)]
+        if isinstance(data, dict):
+            items = zip(data, items, strict=True)
+        if tag == "deque":
+            return deque(items, kind[2])
+        if tag == "defaultdict":
+            return defaultdict(FACTORIES[kind[2]], items)
+        return COLLECTIONS[tag](items) if tag in COLLECTIONS else MAPPINGS[tag](dict(items))
+    value = _instance(tag, classes.find(kind[1]), restore(data, kind[2], classes, on_secret), *kind[3:])
+    if on_secret and tag == "secret":
+        on_secret(value)
+    return value
+
+
+def mask_by_kind(data: Any, kind: Any) -> Any:
+    """Where flattened data holds secrets."""
+    if kind is None or isinstance(kind, str) or kind[0] == "zoned":
+        return None
+    if kind[0] in COLLECTIONS or kind[0] in MAPPINGS:
+        pairs = zip(members(data), _kinds(kind[1]), strict=False)
+        return gather((key, mask_by_kind(item, inner)) for (key, item), inner in pairs)
+    return kind[0] == "secret" or mask_by_kind(data, kind[2])
+
+
+def _kinds(kinds: Any) -> Iterable[Any]:
+    distinct, which = kinds or ([None], None)
+    return repeat(distinct[0]) if which is None else map(distinct.__getitem__, which)
+
+
+def _instance(tag: str, cls: Any, inner: Any, unset: Iterable[str] = ()) -> Any:
+    """Each tag builds only its own sort of class, whatever name was stored with it."""
+    if tag in ("model", "model+", "root") and issubclass(cls, BaseModel):
+        fields, extra, private = inner if tag == "model+" else ({"root": inner} if tag == "root" else inner, None, {})
+        return _model(cls, fields, unset, extra, private)
+    if tag == "dataclass" and dataclasses.is_dataclass(cls):
+        return _dataclass(cls, inner)
+    if tag == "enum" and issubclass(cls, Enum):
+        return cls(inner)
+    if tag == "secret" and issubclass(cls, SECRETS):
+        return cls(inner)
+    if tag == "namedtuple" and issubclass(cls, tuple):
+        return tuple.__new__(cls, inner)
+    if tag == "subclass" and issubclass(cls, type(inner)):
+        return type(inner).__new__(cls, inner)
+    if tag == "url" and cls.__module__.startswith("pydantic") and hasattr(cls, "unicode_string"):
+        return cls(inner)
+    if tag == "name-email" and cls is pydantic.NameEmail:
+        return cls(*inner)
+    raise UnknownClass(f"{cls.__qualname__} is no longer the sort of class that was stored.")
+
+
+def _model(cls: type[BaseModel], fields: dict[str, Any], unset: Iterable[str], extra: Any, private: Any) -> BaseModel:
+    declared = cls.__pydantic_fields__
+    given = (fields.keys() & declared.keys()).difference(unset).union(extra or ())
+    if fields.keys() != declared.keys():
+        stored, fields = fields, {}
+        for name, info in declared.items():
+            if name not in stored and info.is_required():
+                raise UnknownClass(f"The stored {cls.__qualname__} has no {name}.")
+            fields[name] = (
+                stored[name] if name in stored else info.get_default(call_default_factory=True, validated_data=fields)
+            )
+    if cls.model_config.get("table"):  # SQLAlchemy must see it built; tables do not validate
+        model = cls(**fields)
+        _set(model, "__pydantic_fields_set__", given)
+        return model
+    model = cls.__new__(cls)
+    _set(model, "__dict__", fields)
+    _set(model, "__pydantic_fields_set__", given)
+    if not cls.__pydantic_root_model__:
+        _set(model, "__pydantic_extra__", extra or ({} if cls.model_config.get("extra") == "allow" else None))
+    if cls.__private_attributes__:
+        defaults = {
+            name: attribute.get_default(call_default_factory=True, validated_data=fields)
+            for name, attribute in cls.__private_attributes__.items()
+            if name not in private
+        }
+        known = {name: value for name, value in defaults.items() if value is not PydanticUndefined}
+        _set(model, "__pydantic_private__", known | private)
+    elif not cls.__pydantic_root_model__:
+        _set(model, "__pydantic_private__", None)
+    return model
+
+
+def _dataclass(cls: Any, fields: dict[str, Any]) -> Any:
+    value = object.__new__(cls)
+    for field in dataclasses.fields(cls):
+        if field.name in fields:
+            _set(value, field.name, fields[field.name])
+        elif field.default_factory is not dataclasses.MISSING:
+            _set(value, field.name, field.default_factory())
+        elif field.default is not dataclasses.MISSING:
+            _set(value, field.name, field.default)
+        elif field.init:
+            raise UnknownClass(f"The stored {cls.__qualname__} has no {field.name}.")
+    return value

@@ -1,0 +1,101 @@
+"""Walking and copying pydantic's core schemas."""
+
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+Schema = dict[str, Any]
+
+RECORDS = ("model-fields", "typed-dict", "dataclass-args", "named-tuple")
+WRAPPERS = ("function-before", "function-after", "function-wrap")
+
+_CHILDREN = (
+    *("schema", "items_schema", "keys_schema", "values_schema", "extras_schema", "fields", "choices", "steps"),
+    *("lax_schema", "strict_schema", "json_schema", "python_schema", "definitions"),
+)
+_CONSTANT_FACTORIES = (list, dict, set, frozenset, tuple, str, bytes, int, float, bool)
+
+
+def rewrite(schema: Schema, change: Callable[[Schema, Schema], Schema], config: Schema) -> Schema:
+    """A copy in which every node, innermost first, has been through `change(node, config in force)`."""
+    config = schema.get("config", config)
+
+    def copy(child: Any) -> Any:
+        if isinstance(child, list | tuple):
+            return type(child)(map(copy, child))
+        if not isinstance(child, dict):
+            return child
+        if isinstance(child.get("type"), str):
+            return rewrite(child, change, config)
+        return {name: copy(member) for name, member in child.items()}
+
+    return change({key: copy(value) if key in _CHILDREN else value for key, value in schema.items()}, config)
+
+
+def nodes(schema: Any) -> Iterator[Schema]:
+    """Every node, without following references."""
+    if isinstance(schema, dict) and isinstance(schema.get("type"), str):
+        yield schema
+        schema = [schema[key] for key in _CHILDREN if key in schema]
+    if isinstance(schema, dict | list | tuple):
+        for child in schema.values() if isinstance(schema, dict) else schema:
+            yield from nodes(child)
+
+
+def definitions(schema: Schema) -> dict[str, Schema]:
+    return {node["ref"]: node for node in nodes(schema) if "ref" in node}
+
+
+def fields_of(record: Schema) -> list[tuple[str, Schema]]:
+    fields = record["fields"]
+    return list(fields.items()) if isinstance(fields, dict) else [(field["name"], field) for field in fields]
+
+
+def choices_of(union: Schema) -> list[Schema]:
+    return [choice[0] if isinstance(choice, tuple) else choice for choice in union["choices"]]
+
+
+def generates(node: Schema) -> bool:
+    """Is this a default that may differ from one call to the next?"""
+    return node.get("default_factory") not in (None, *_CONSTANT_FACTORIES)
+
+
+def is_secret(node: Schema) -> bool:
+    serializer = node.get("serialization", {})
+    if getattr(serializer.get("function"), "__name__", "") in ("_serialize_secret", "_serialize_secret_field"):
+        return True
+    # A plain validator replaces the schema, and leaves the original only as the way to serialize.
+    return node["type"] == "function-plain" and any(map(is_secret, nodes(serializer.get("schema"))))
+
+
+def refuses_unknown(record: Schema, config: Schema) -> bool:
+    """Unknown fields are refused unless the class itself says otherwise."""
+    return record.get("extra_behavior") != "allow" and config.get("extra_fields_behavior", "forbid") == "forbid"
+
+
+def has_own_init(node: Schema) -> bool:
+    """Such a model validates itself, with pydantic's rules. SQLModel's `__init__` adds nothing, so it is skipped."""
+    return bool(node.get("custom_init")) and not node["cls"].__init__.__module__.startswith("sqlmodel")
+
+
+def user_validator(node: Schema) -> str | None:
+    """The name of this node's validator, unless it is one of pydantic's own."""
+    if not node["type"].startswith("function-"):
+        return None
+    function = node["function"]["function"]
+    function = getattr(function, "func", function)
+    if (getattr(function, "__module__", None) or "").partition(".")[0] == "pydantic":
+        return None
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def fingerprint(schema: Schema) -> int:
+    """A number that is the same in every process, and changes with fields, constraints and validators' names."""
+
+    def facts(node: Schema) -> object:
+        settings = {key: value for key, value in node.items() if isinstance(value, str | int | float)}
+        names = [name for name, _ in fields_of(node)] if node["type"] in RECORDS else None
+        stable = sorted(item for item in settings.items() if not item[0].endswith("ref"))
+        return stable, names, node.get("validation_alias"), node.get("expected"), generates(node), user_validator(node)
+
+    return zlib.crc32(ascii([facts(node) for node in nodes(schema)]).encode()) or 1
