@@ -26,14 +26,19 @@ class Classes:
 
     def __init__(self, expected: Iterable[type]) -> None:
         self._expected = {name_of(cls): cls for cls in expected}
+        self._found = dict(self._expected)
 
-    def find(self, name: str) -> type:
-        if cls := self._expected.get(name) or _named.get(name):
+    def find(self, name: str, content: object) -> type:
+        if cls := self._found.get(name) or _named.get(name):
             return cls
         # A generic model may not have been given these parameters here; it compares equal without them.
         for cls in (*self._search(name), *self._search(name.partition("[")[0])):
-            self._expected[name] = cls
+            self._found[name] = cls
             return cls
+        if isinstance(content, dict):  # it may have been renamed
+            alike = [cls for cls in self._expected.values() if _field_names(cls) == content.keys()]
+            if len(alike) == 1:
+                return alike[0]
         raise UnknownClass(f"The stored value is a {name}, and no such class is loaded.")
 
     def _search(self, name: str) -> Iterator[type]:
@@ -47,7 +52,12 @@ class Classes:
         yield from (cls for cls in self._expected.values() if cls.__qualname__ == qualname)  # it moved
 
 
+def _field_names(cls: type) -> set[str]:
+    return set(getattr(cls, "__pydantic_fields__", None) or getattr(cls, "__dataclass_fields__", ()))
+
+
 def _subclasses(cls: type) -> Iterator[type]:
-    for subclass in type.__subclasses__(cls):
+    direct: list[type] = type.__subclasses__(cls)
+    for subclass in direct:
         yield subclass
         yield from _subclasses(subclass)

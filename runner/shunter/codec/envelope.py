@@ -17,7 +17,7 @@ class TooLarge(Exception):
         self.size = size
 
 
-class Default(msgspec.Struct, array_like=True, omit_defaults=True):
+class Default(msgspec.Struct, array_like=True):
     """A value that a default factory generated."""
 
     field: str

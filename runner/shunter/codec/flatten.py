@@ -9,7 +9,7 @@ from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from enum import Enum
-from typing import Any
+from typing import Any, NamedTuple
 
 import pydantic
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr
@@ -22,12 +22,25 @@ COLLECTIONS: dict[str, type] = {"list": list, "tuple": tuple, "set": set, "froze
 MAPPINGS: dict[str, type] = {"dict": dict, "ordered": OrderedDict, "counter": Counter, "defaultdict": defaultdict}
 FACTORIES: dict[str | None, Any] = {None: None, **{cls.__name__: cls for cls in (list, dict, set, int, float, str)}}
 
-_MAX_DEPTH = 200
+Trail = tuple[int, ...]  # the ids of the objects that hold a value
+
+_MAX_DEPTH = 256
 _JSON = frozenset({str, int, bool, type(None)})
 _TAGS = {cls: tag for tag, cls in (COLLECTIONS | MAPPINGS).items()}
 
 
-def flatten(value: Any, depth: int = 0) -> tuple[Any, Any]:
+class ForeignType(ValueError):
+    """The value holds an object of a class that only its own code could take apart."""
+
+
+class _Flat(NamedTuple):
+    """A part that is flattened already."""
+
+    data: Any
+    kind: Any
+
+
+def flatten(value: Any, trail: Trail = ()) -> tuple[Any, Any]:
     """The data and the kind, or ValueError."""
     cls = type(value)
     if cls in _JSON:
@@ -38,31 +51,34 @@ def flatten(value: Any, depth: int = 0) -> tuple[Any, Any]:
         return value, None
     if writer := WRITERS.get(cls):
         return writer(value)
-    if depth > _MAX_DEPTH:
+    if cls is _Flat:
+        return value.data, value.kind
+    if len(trail) > _MAX_DEPTH or id(value) in trail:
         raise ValueError("The value holds itself, or is nested too deeply.")
+    trail = (*trail, id(value))
     tag = _TAGS.get(cls)
     if tag is None:
-        return _instance(value, depth + 1)
+        return _instance(value, trail)
     if tag in COLLECTIONS:
-        data, kinds = _each(value, depth + 1)
+        data, kinds = _each(value, trail)
         return data, None if cls is list and not kinds else (tag, kinds, *([value.maxlen] if cls is deque else []))
     factory = getattr(value, "default_factory", None)
     if factory not in FACTORIES.values():
         raise ValueError("A defaultdict can be stored only if its factory is a built-in type.")
     detail = [factory and factory.__name__] if cls is defaultdict else []
     if not all(type(key) is str for key in value):
-        data, kinds = _each(map(list, value.items()), depth)
+        data, kinds = _each(map(list, value.items()), trail)
         return data, (tag, kinds, *detail)
-    data, kinds = _each(value.values(), depth + 1)
+    data, kinds = _each(value.values(), trail)
     return dict(zip(value, data, strict=True)), None if cls is dict and not kinds else (tag, kinds, *detail)
 
 
-def _each(values: Iterable[Any], depth: int) -> tuple[list[Any], Any]:
+def _each(values: Iterable[Any], trail: Trail) -> tuple[list[Any], Any]:
     """The members' data, with their distinct kinds and which member has which. No kinds if all are JSON."""
     data, which = [], []
     kinds: dict[Any, int] = {}
     for value in values:
-        item, kind = (value, None) if type(value) in _JSON else flatten(value, depth)
+        item, kind = (value, None) if type(value) in _JSON else flatten(value, trail)
         data.append(item)
         which.append(kinds.setdefault(kind, len(kinds)))
     if len(kinds) > 1:
@@ -70,7 +86,7 @@ def _each(values: Iterable[Any], depth: int) -> tuple[list[Any], Any]:
     return data, None if not kinds or None in kinds else (tuple(kinds), None)
 
 
-def _instance(value: Any, depth: int) -> tuple[Any, Any]:
+def _instance(value: Any, trail: Trail) -> tuple[Any, Any]:
     cls = type(value)
     detail: tuple[Any, ...] = ()
     inner: Any
@@ -79,7 +95,7 @@ def _instance(value: Any, depth: int) -> tuple[Any, Any]:
         if unset := inner.keys() - value.__pydantic_fields_set__:
             detail = (tuple(sorted(unset)),)
         if value.__pydantic_extra__ or value.__pydantic_private__:
-            tag, inner = "model+", [inner, value.__pydantic_extra__, dict(_private(value, depth))]
+            tag, inner = "model+", [inner, value.__pydantic_extra__, dict(_private(value, trail))]
         elif cls.__pydantic_root_model__:
             tag, inner = "root", inner["root"]
     elif isinstance(value, Enum):
@@ -97,24 +113,27 @@ def _instance(value: Any, depth: int) -> tuple[Any, Any]:
     elif cls is pydantic.NameEmail:
         tag, inner = "name-email", [value.name, value.email]
     else:
-        raise ValueError(f"A value of type {cls.__qualname__} cannot be stored.")
-    data, kind = flatten(inner, depth)
+        raise ForeignType(f"A value of type {cls.__qualname__} cannot be stored.")
+    data, kind = flatten(inner, trail)
     return data, (tag, name_of(cls), kind, *detail)
 
 
-def _private(model: BaseModel, depth: int) -> Iterator[tuple[str, Any]]:
+def _private(model: BaseModel, trail: Trail) -> Iterator[tuple[str, Any]]:
     """The private attributes that are data. A lock or a client is made anew from its default."""
     for name, value in (model.__pydantic_private__ or {}).items():
-        if depth < _MAX_DEPTH // 8 and not any(inner is model for inner in within(value)):
-            with suppress(ValueError):
-                flatten(value, depth)
-                yield name, value
+        with suppress(ValueError):
+            yield name, _Flat(*flatten(value, trail))
 
 
 def fields_of(value: Any) -> dict[str, Any]:
     """The fields of a model or a dataclass, by name."""
     cls = type(value)
-    names = cls.__pydantic_fields__ if isinstance(value, BaseModel) else [f.name for f in dataclasses.fields(cls)]
+    if isinstance(value, BaseModel):
+        names = cls.__pydantic_fields__
+        if value.__dict__.keys() == names.keys():
+            return value.__dict__
+    else:
+        names = [field.name for field in dataclasses.fields(cls)]
     return {name: field for name in names if (field := getattr(value, name, ...)) is not ...}
 
 

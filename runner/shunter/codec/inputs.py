@@ -11,12 +11,12 @@ from shunter.codec import masks, schemas
 from shunter.codec.classes import Classes
 from shunter.codec.defaults import Gap, Recording, Replay, fill_in, gaps_in, match, path_of
 from shunter.codec.envelope import MARK, Default, Header, TooLarge, seal, unseal
-from shunter.codec.flatten import SECRETS, flatten, within
+from shunter.codec.flatten import flatten
 from shunter.codec.reader import Reader, validator_crashed
 from shunter.codec.restore import mask_by_kind, restore
 from shunter.codec.spelling import UNKNOWN_FIELD, Speller
-from shunter.codec.syntax import checked, decode, decode_exactly, encode, leaves, refusal
-from shunter.codec.wire import Writer, to_json
+from shunter.codec.syntax import checked, decode, decode_exactly, encode, refusal
+from shunter.codec.wire import Writer, secret_texts, to_json
 from shunter.errors import ConfigurationError, InvalidInput
 
 M = TypeVar("M", bound=BaseModel)
@@ -41,6 +41,7 @@ class InputCodec(Generic[M]):
             | {"__init__" for node in nodes if schemas.has_own_init(node)}
         )
         self._has_secrets = any(map(schemas.is_secret, nodes))
+        self._constant_secrets = secret_texts([node.get("default") for node in nodes])
         self._generates = any(map(schemas.generates, nodes))
         self._loads_directly = self._reader.is_direct
         self._accepts_directly = self._loads_directly and not (self._has_secrets or self._generates)
@@ -64,15 +65,15 @@ class InputCodec(Generic[M]):
             return self.accept(to_json(value), stored_limit)
         writer = Writer(for_instance=True)
         text = checked(writer.write(value))
-        with suppress(InvalidInput) if self._user_code else suppress():
-            try:
-                copy, defaults = self._adapt(self._reader, text, writer.defaults, stored_limit)
-            except InvalidInput as error:
-                if any(reason != UNKNOWN_FIELD for _, reason in error.errors):  # those may be a subclass's
-                    raise
-            else:
-                if _identical(copy, value):
-                    return copy, self._store(copy, text, Header(defaults=defaults), stored_limit)
+        try:
+            copy, defaults = self._adapt(self._reader, text, writer.defaults, stored_limit)
+        except InvalidInput as error:
+            # A validator may refuse its own result, and a subclass may have more fields.
+            if not self._user_code and any(reason != UNKNOWN_FIELD for _, reason in error.errors):
+                raise
+        else:
+            if _identical(copy, value):
+                return copy, self._store(copy, text, Header(defaults=defaults), stored_limit)
         # Validating its JSON gives something else, so the value itself is stored beside the JSON.
         try:
             state, kind = flatten(value)
@@ -170,8 +171,7 @@ class InputCodec(Generic[M]):
         """Where the model declares secrets, and where else the document holds the text of the value's secrets."""
         found = [masks.mask_by_shape(document, [self._reader.shape])]
         if search or self._user_code or self._generates:
-            secrets = [inner for inner in within(value) if isinstance(inner, SECRETS)]
-            texts = {text for secret in secrets for text in _texts(secret)}
+            texts = secret_texts(value) - self._constant_secrets
             if astray := texts.difference(masks.hidden_text(document, found[0])):
                 found.append(masks.mask_by_text(document, astray))
         return [mask for mask in found if mask]
@@ -239,13 +239,6 @@ def _way(earlier: Default, fresh: Default) -> Any:
 
 def _holds_secret(default: Default) -> bool:
     return bool(mask_by_kind(default.data, default.kind))
-
-
-def _texts(secret: Any) -> list[str]:
-    try:
-        return list(leaves(decode_exactly(Writer(for_instance=True).write(secret))))
-    except InvalidInput:
-        return []
 
 
 def _identical(first: BaseModel, second: BaseModel) -> bool:

@@ -1,6 +1,6 @@
 """Outputs and junction results: kept so that they load as they were, and shown as plain JSON."""
 
-import secrets
+from collections import deque
 from contextlib import suppress
 from datetime import date
 from decimal import Decimal
@@ -11,13 +11,13 @@ from msgspec import UNSET
 from pydantic import BaseModel, PydanticUserError, TypeAdapter
 
 from shunter.codec import masks, schemas
-from shunter.codec.classes import Classes, UnknownClass
+from shunter.codec.classes import Classes
 from shunter.codec.envelope import MARK, Header, seal, unseal
-from shunter.codec.flatten import flatten
+from shunter.codec.flatten import SECRETS, ForeignType, flatten, within
 from shunter.codec.restore import mask_by_kind, restore
 from shunter.codec.shapes import shape_of
-from shunter.codec.syntax import decode, decode_exactly, encode, leaves
-from shunter.codec.validator import build_validator
+from shunter.codec.syntax import decode, decode_exactly, encode
+from shunter.codec.wire import Writer, secret_texts
 from shunter.errors import ConfigurationError
 
 _BY_ANNOTATION = "annotation"  # the kind of a value that only its annotation knows how to read
@@ -33,7 +33,11 @@ class ValueCodec:
         try:
             self._adapter: TypeAdapter[Any] = _ANY if annotation is Any else TypeAdapter(annotation)
             self._adapter.rebuild()
-        except (PydanticUserError, NameError):  # pydantic cannot describe it, so each value must speak for itself
+        except (
+            PydanticUserError,
+            NameError,
+            TypeError,
+        ):  # pydantic cannot describe it, so each value must speak for itself
             self._adapter = _ANY
         self._schema = dict(self._adapter.core_schema)
         nodes = list(schemas.nodes(self._schema))
@@ -72,13 +76,7 @@ class ValueCodec:
         header, text = unseal(stored)
         if header.kind == _BY_ANNOTATION:
             return self._adapter.validate_json(text, by_name=True)
-        try:
-            return restore(decode(text) if header.state is UNSET else header.state, header.kind, self._classes)
-        except UnknownClass:
-            if self._adapter is _ANY:
-                raise
-        applied = {name for node in schemas.nodes(self._schema) if (name := schemas.user_validator(node))}
-        return build_validator(self._schema, without=applied, hardened=False).validate_json(text, by_name=True)
+        return restore(decode(text) if header.state is UNSET else header.state, header.kind, self._classes)
 
     def json_schema(self) -> dict[str, Any]:
         try:
@@ -102,7 +100,7 @@ class ValueCodec:
         try:
             try:
                 state, kind = flatten(value)
-            except ValueError as error:
+            except ForeignType as error:
                 return self._dump_by_annotation(value, error)
             own = encode(state)
             if kind is None and self._shows_as_is:
@@ -116,7 +114,7 @@ class ValueCodec:
 
     def _dump_by_annotation(self, value: Any, error: ValueError) -> bytes:
         """A class of the user's own is kept if its annotation writes it and reads it back unchanged."""
-        if self._adapter is not _ANY and "type" in str(error):
+        if self._adapter is not _ANY:
             with suppress(ValueError):
                 text = self._adapter.dump_json(value, by_alias=True, warnings="error")
                 copy = self._adapter.validate_json(text, by_name=True)
@@ -128,43 +126,18 @@ class ValueCodec:
         """The JSON that the owner sees, and the masks that operators see it through."""
         in_state = mask_by_kind(state, kind) if b'"secret"' in encode(kind) else None
         try:
-            if in_state:
-                return self._shown_with_secrets(state, kind)
             text = self._adapter.dump_json(value, by_alias=True, warnings=False)
-            return text, self._declared(decode_exactly(text)) if self._shape else []
-        except ValueError:  # pydantic has no JSON for it, as for bytes that are not text
+            if not (in_state or self._shape):
+                return text, []
+            document, mask = _reveal(
+                self._adapter.dump_python(value, by_alias=True, warnings=False), decode_exactly(text)
+            )
+        except (ValueError, TypeError):  # pydantic has no JSON for it, as for bytes that are not text
             return encode(state), [in_state] if in_state else []
-
-    def _shown_with_secrets(self, state: Any, kind: Any) -> tuple[bytes, list[Any]]:
-        """Serializes a copy whose secrets display as tokens, which shows where aliases and serializers put them."""
-        revealed: dict[str, Any] = {}
-
-        def mark(secret: Any) -> None:
-            token = secrets.token_hex()
-            inner = secret.get_secret_value()
-            revealed[token] = flatten(inner)[0] if isinstance(inner, bytes) else decode(self._show_any(inner))
-            secret._display = lambda: token
-
-        def reveal(node: Any) -> tuple[Any, Any]:
-            if isinstance(node, str) and node in revealed:
-                return reveal(revealed[node])[0], True
-            if not isinstance(node, dict | list):
-                return node, None
-            inner = {key: reveal(child) for key, child in masks.members(node)}
-            if isinstance(node, list):
-                return [child for child, _ in inner.values()], masks.gather((i, m) for i, (_, m) in inner.items())
-            shown = {str(revealed.get(key, key)): child for key, (child, _) in inner.items()}
-            return shown, not revealed.keys().isdisjoint(node) or masks.gather((k, m) for k, (_, m) in inner.items())
-
-        copy = restore(state, kind, self._classes, mark)
-        document, mask = reveal(decode_exactly(self._adapter.dump_json(copy, by_alias=True, warnings=False)))
-        astray = set(leaves(list(revealed.values()))).difference(masks.hidden_text(document, mask))
+        # A serializer of the user's own may have written a secret out.
+        astray = secret_texts(value).difference(masks.hidden_text(document, mask))
         found = [mask, masks.mask_by_text(document, astray) if astray else None, *self._declared(document)]
         return encode(document), [mask for i, mask in enumerate(found) if mask and mask not in found[:i]]
-
-    @staticmethod
-    def _show_any(value: Any) -> bytes:
-        return _ANY.dump_json(value, by_alias=True)
 
     def _declared(self, document: Any) -> list[Any]:
         mask = self._shape and masks.mask_by_shape(document, [self._shape])
@@ -180,6 +153,23 @@ def show_output(stored: bytes, *, masked: bool) -> bytes:
     for mask in header.secrets:
         document = masks.hide(document, mask)
     return encode(document)
+
+
+def _reveal(dumped: Any, node: Any) -> tuple[Any, Any]:
+    """Puts back into JSON the secrets that a dump to Python objects still holds, and says where they are."""
+    if isinstance(dumped, dict) and isinstance(node, dict):
+        if len(dumped) == len(node) and not any(isinstance(key, SECRETS) for key in dumped):
+            pairs = dict(zip(node, map(_reveal, dumped.values(), node.values()), strict=True))
+            return {key: pair[0] for key, pair in pairs.items()}, masks.gather((k, p[1]) for k, p in pairs.items())
+    elif isinstance(dumped, list | tuple | deque) and isinstance(node, list) and len(dumped) == len(node):
+        items = list(map(_reveal, dumped, node))
+        return [item for item, _ in items], masks.gather(enumerate(mask for _, mask in items))
+    if isinstance(dumped, SECRETS) and not isinstance(inner := dumped.get_secret_value(), bytes):
+        shown = decode_exactly(_ANY.dump_json(inner, by_alias=True))
+        return _reveal(_ANY.dump_python(inner, by_alias=True), shown)[0], True
+    if any(isinstance(part, SECRETS) for part in within(dumped)):
+        return decode_exactly(Writer(for_instance=True).write(dumped)), True
+    return node, None
 
 
 def _shows_as_is(node: schemas.Schema) -> bool:

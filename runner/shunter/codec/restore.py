@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from enum import Enum
 from itertools import repeat
 from typing import Any
@@ -19,7 +19,7 @@ from shunter.codec.scalars import READERS, zoned
 _set = object.__setattr__
 
 
-def restore(data: Any, kind: Any, classes: Classes, on_secret: Callable[[Any], None] | None = None) -> Any:
+def restore(data: Any, kind: Any, classes: Classes) -> Any:
     if kind is None:
         return data
     if isinstance(kind, str):
@@ -29,7 +29,7 @@ def restore(data: Any, kind: Any, classes: Classes, on_secret: Callable[[Any], N
         return zoned(data, *kind[1:])
     if tag in COLLECTIONS or tag in MAPPINGS:
         values = data.values() if isinstance(data, dict) else data
-        items: Any = [restore(item, k, classes, on_secret) for item, k in zip(values, _kinds(kind[1]), strict=False)]
+        items: Any = [restore(item, k, classes) for item, k in zip(values, _kinds(kind[1]), strict=False)]
         if isinstance(data, dict):
             items = zip(data, items, strict=True)
         if tag == "deque":
@@ -37,10 +37,7 @@ def restore(data: Any, kind: Any, classes: Classes, on_secret: Callable[[Any], N
         if tag == "defaultdict":
             return defaultdict(FACTORIES[kind[2]], items)
         return COLLECTIONS[tag](items) if tag in COLLECTIONS else MAPPINGS[tag](dict(items))
-    value = _instance(tag, classes.find(kind[1]), restore(data, kind[2], classes, on_secret), *kind[3:])
-    if on_secret and tag == "secret":
-        on_secret(value)
-    return value
+    return _instance(tag, classes.find(kind[1], data), restore(data, kind[2], classes), *kind[3:])
 
 
 def mask_by_kind(data: Any, kind: Any) -> Any:

@@ -112,7 +112,7 @@ def suits(shape: Shape, node: Any) -> bool:
         return any(suits(member, node) for member in shape.members.values())
     if not isinstance(node, list if isinstance(shape, Items) else dict):
         return False
-    if isinstance(shape, Record) and shape.tags:
+    if isinstance(shape, Record) and shape.tags and isinstance(node, dict):
         return all(value in shape.tags.get(key.casefold(), (value,)) for key, value in node.items())
     return True
 

@@ -34,7 +34,7 @@ class Speller:
     def fit(self, shape: Shape, node: Any, own_init: bool = False) -> Fit:
         """Under a model with its own `__init__`, unknown fields and decimals cannot be left to the validator."""
         while isinstance(shape, Link):
-            shape, own_init = shape.target, own_init or shape.own_init
+            own_init, shape = own_init or shape.own_init, shape.target
         if isinstance(shape, Leaf):
             if shape.type == "decimal" and isinstance(node, Raw) and (own_init or self._quote_decimals):
                 return Fit(bytes(node).decode(), _RESPELLED)
@@ -105,7 +105,7 @@ def find(node: Any, spelling: Path) -> tuple[Path, Any] | None:
         elif not (isinstance(node, list) and isinstance(step, int) and -len(node) <= step < len(node)):
             return None
         path.append(step)
-        node = node[step]  # type: ignore[index]
+        node = node[step]
     return tuple(path), node
 
 

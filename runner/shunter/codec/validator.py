@@ -32,8 +32,8 @@ class Reading:
 reading: ContextVar[Reading] = ContextVar("reading")
 
 
-def build_validator(schema: Schema, without: Collection[str] = (), *, hardened: bool = True) -> SchemaValidator:
-    """`without` names validators to leave out. Unless `hardened`, that is the only change."""
+def build_validator(schema: Schema, without: Collection[str] = ()) -> SchemaValidator:
+    """`without` names validators to leave out."""
     known = schemas.definitions(schema)
     looping = recursive_unions(schema)
 
@@ -41,8 +41,6 @@ def build_validator(schema: Schema, without: Collection[str] = (), *, hardened: 
         kind = node["type"]
         if schemas.user_validator(node) in without:
             return _in_place_of(node, node.get("schema", {"type": "any"}))
-        if not hardened:
-            return node
         if kind == "model":
             node["custom_init"] = schemas.has_own_init(node) and "__init__" not in without
         elif kind == "float":
@@ -127,7 +125,7 @@ def _bounded(union: Schema, known: dict[str, Schema]) -> Schema:
         tag = value.get(key) if isinstance(value, dict) else None
         return labels.get(tag, LABEL) if isinstance(tag, str) else LABEL
 
-    choices = {f"{LABEL}{i}": member for i, member in enumerate(members)} | {LABEL: counted}
+    choices: dict[str, Any] = {f"{LABEL}{i}": member for i, member in enumerate(members)} | {LABEL: counted}
     return _in_place_of(union, core_schema.tagged_union_schema(choices, pick))
 
 

@@ -4,6 +4,7 @@ import base64
 import dataclasses
 import math
 from collections import abc
+from contextlib import suppress
 from decimal import Decimal
 from enum import Enum
 from functools import lru_cache
@@ -25,15 +26,28 @@ from shunter.codec.syntax import (
     NOT_FINITE,
     TOO_DEEP,
     Path,
+    decode_exactly,
     encode,
     has_surrogate,
+    leaves,
     refusal,
 )
+from shunter.errors import InvalidInput
 
 
 def to_json(value: object) -> bytes:
     """Secrets are revealed. A model's unset fields are left out, unless its default would not give their values."""
     return Writer().write(value)
+
+
+def secret_texts(value: object) -> set[str]:
+    """The strings and numbers that the secrets in a value consist of."""
+    texts: set[str] = set()
+    for inner in within(value):
+        if isinstance(inner, SECRETS):
+            with suppress(InvalidInput):
+                texts.update(leaves(decode_exactly(Writer(for_instance=True).write(inner))))
+    return texts
 
 
 class Writer:
