@@ -1,0 +1,47 @@
+"""Shunter: typed jobs over HTTP, one at a time per subject, on SQLite or Postgres."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from shunter.admission.context import QueueContext as QueueContext
+    from shunter.admission.context import enqueue_session as enqueue_session
+    from shunter.admission.options import Item as Item
+    from shunter.app import App as App
+    from shunter.errors import Refused as Refused
+    from shunter.errors import ShunterError as ShunterError
+    from shunter.execution.bus import TrainBus as TrainBus
+    from shunter.execution.context import RunContext as RunContext
+    from shunter.execution.context import SyncRunContext as SyncRunContext
+    from shunter.jobs import Accepted as Accepted
+    from shunter.jobs import Job as Job
+    from shunter.jobs import State as State
+    from shunter.principal import Principal as Principal
+    from shunter.principal import trusted as trusted
+    from shunter.settings import Settings as Settings
+    from shunter.train import Backoff as Backoff
+    from shunter.train import Inject as Inject
+    from shunter.train import Train as Train
+
+# Imported on first use, so that `shunter --help` does not load SQLAlchemy.
+_HOMES = {
+    "admission.context": ("QueueContext", "enqueue_session"),
+    "admission.options": ("Item",),
+    "app": ("App",),
+    "errors": ("Refused", "ShunterError"),
+    "execution.bus": ("TrainBus",),
+    "execution.context": ("RunContext", "SyncRunContext"),
+    "jobs": ("Accepted", "Job", "State"),
+    "principal": ("Principal", "trusted"),
+    "settings": ("Settings",),
+    "train": ("Backoff", "Inject", "Train"),
+}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(name for names in _HOMES.values() for name in names)
+
+    def __getattr__(name):
+        for module, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"shunter.{module}"), name)
+        raise AttributeError(f"module 'shunter' has no attribute {name!r}")

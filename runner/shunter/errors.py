@@ -19,6 +19,7 @@ class ShunterError(Exception):
     code: ClassVar[str]
     status: ClassVar[int]
     title: ClassVar[str]
+    counted = False  # in the metrics, by the first layer that knew the train
 
     def __init__(self, detail: str | None = None, *, job_id: UUID | None = None) -> None:
         self.detail = detail or self.title
@@ -115,7 +116,7 @@ class InvalidSubjectKey(ShunterError):
     code, status, title = "invalid_subject_key", 422, "The subject key is not valid."
 
 
-class EnqueueRefused(ShunterError):
+class EnqueueRefused(ShunterError, Refused):
     code, status, title = "enqueue_refused", 422, "The enqueue was refused."
 
 

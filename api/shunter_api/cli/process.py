@@ -1,0 +1,111 @@
+"""What the long-running commands share: finding the app, listening, signals, and errors that fit on one line."""
+
+import asyncio
+import gc
+import importlib
+import logging
+import os
+import signal
+import socket
+import sys
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import uvloop
+
+from shunter import App, Settings
+from shunter.errors import ConfigurationError, Unavailable
+from shunter.store import database_for
+from shunter.store.schema import VERSION, migrate
+
+T = TypeVar("T")
+Address = tuple[str, int]
+
+log = logging.getLogger("shunter")
+
+
+def load_app(target: str) -> App:
+    module_name, _, attribute = target.partition(":")
+    if not module_name or not attribute or module_name.startswith(".") or module_name.endswith(".py") or "/" in target:
+        raise ConfigurationError(f"Name the app as MODULE:APP, as in shunter.demo:app, not {target!r}.")
+    sys.path.insert(0, str(Path.cwd()))
+    try:
+        module = importlib.import_module(module_name)
+    except ModuleNotFoundError as error:
+        if not f"{module_name}.".startswith(f"{error.name}."):
+            raise  # one of its own imports, for which the traceback helps
+        raise ConfigurationError(f"There is no module {module_name}, here or among the installed packages.") from None
+    app = getattr(module, attribute, None)
+    if not isinstance(app, App):
+        raise ConfigurationError(f"{module_name} has no shunter.App named {attribute}.")
+    return app
+
+
+def listen_on(address: Address) -> socket.socket:
+    try:
+        family, *_, resolved = socket.getaddrinfo(*address, type=socket.SOCK_STREAM)[0]
+        return socket.create_server(resolved, family=family, backlog=4096)
+    except OSError as error:
+        raise ConfigurationError(f"Cannot listen on {address[0]}:{address[1]}: {error.strerror}") from None
+
+
+@contextmanager
+def explaining_outage(settings: Settings) -> Iterator[None]:
+    try:
+        yield
+    except Unavailable as outage:
+        cause = getattr(outage.__cause__, "orig", outage.__cause__)
+        reason = "its URL cannot be read" if isinstance(cause, ValueError) else str(cause or "") or "no answer in time"
+        raise ConfigurationError(f"Cannot reach the database {settings.database_name}: {reason}") from None
+
+
+def migrate_database() -> str:
+    settings = Settings()
+
+    async def migrate_and_close() -> bool:
+        database = database_for(settings)
+        try:
+            return await migrate(database)
+        finally:
+            await database.close()
+
+    with explaining_outage(settings):
+        changed = uvloop.run(migrate_and_close())
+    return f"{settings.database_name} {'was migrated to' if changed else 'already has'} schema {VERSION}."
+
+
+def stop_signal() -> asyncio.Event:
+    """Set by SIGTERM or Ctrl-C. A second Ctrl-C exits at once."""
+    stop = asyncio.Event()
+
+    def on_interrupt() -> None:
+        if stop.is_set():
+            os._exit(128 + signal.SIGINT)
+        stop.set()
+
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
+    asyncio.get_running_loop().add_signal_handler(signal.SIGINT, on_interrupt)
+    return stop
+
+
+def run_to_the_end(main: Coroutine[Any, Any, T]) -> T:
+    """Unlike `asyncio.run`, it does not wait for tasks that ignore cancellation."""
+    loop = uvloop.new_event_loop()
+    task = loop.create_task(main)
+    while not task.done():
+        try:
+            loop.run_until_complete(task)
+        except (SystemExit, KeyboardInterrupt):
+            # asyncio lets these out of any task, even one that a train started. Whoever awaits it gets them too.
+            if not task.done():
+                log.warning("A task asked the process to exit, which it does not do for that.")
+    return task.result()
+
+
+def settle_memory() -> None:
+    """Start-up leaves many objects that live for ever, and each job makes a few that die young."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(20_000, 10, 10)

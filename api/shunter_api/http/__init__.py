@@ -1,0 +1,1 @@
+"""What every request passes through, and the routes that take a train's input."""

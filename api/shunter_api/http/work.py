@@ -1,0 +1,91 @@
+"""The routes whose body is a train's input. The caller is authorized by the time that one of them is called."""
+
+from collections.abc import Awaitable, Callable
+
+import msgspec
+
+from shunter.admission.batch import MAX_BATCH_ITEMS, enqueue_batch
+from shunter.admission.options import Options, read_options
+from shunter.catalog import TrainSpec
+from shunter.codec import BatchItem, show_output, split_batch
+from shunter.errors import InvalidRequest, MustBeQueued, ShunterError
+from shunter.jobs import Accepted
+from shunter.operations import require_operator
+from shunter.principal import Caller
+from shunter.runtime import Runtime
+from shunter_api.http import problems
+from shunter_api.http.bodies import Bodies
+from shunter_api.http.call import Call
+
+Route = Callable[[Runtime, Bodies, Call, Caller, TrainSpec], Awaitable[None]]
+
+_PREFIX = "/v1/trains/"
+_encode = msgspec.json.Encoder().encode
+
+
+async def enqueue(runtime: Runtime, bodies: Bodies, call: Call, caller: Caller, train: TrainSpec) -> None:
+    options = _options(call, "priority", "scheduled_at", "delay")
+    body = await bodies.read(call, input_of=train.name)
+    admitting = runtime.admission.enqueue(train, body, caller, options)
+    await _accept(call, await (call.unless_caller_leaves(admitting) if train.has_hook else admitting))
+
+
+async def enqueue_many(runtime: Runtime, bodies: Bodies, call: Call, caller: Caller, train: TrainSpec) -> None:
+    if _options(call).idempotency_key:
+        raise InvalidRequest("A batch has no Idempotency-Key of its own. Give each item an idempotency_key.")
+    items = [_read_item(item) for item in split_batch(await bodies.read(call), MAX_BATCH_ITEMS)]
+    admitting = enqueue_batch(runtime.admission, train, items, caller)
+    results = await (call.unless_caller_leaves(admitting) if train.has_hook else admitting)
+    shown = [r if isinstance(r, Accepted) else {"error": problems.document(r, call.id)} for r in results]
+    await call.respond(202 if all(isinstance(r, Accepted) for r in results) else 207, _encode({"results": shown}), [])
+
+
+async def run(runtime: Runtime, bodies: Bodies, call: Call, caller: Caller, train: TrainSpec) -> None:
+    if train.must_be_queued:
+        raise MustBeQueued(
+            f"{train.name} has a queue hook or a subject key, which a run would skip. Enqueue it instead."
+        )
+    key = _options(call).idempotency_key
+    body = await bodies.read(call, input_of=train.name)
+    ran = await call.unless_caller_leaves(runtime.direct.run(train, body, caller, key))
+    await call.respond(200, _encode({"id": ran.id, "output": msgspec.Raw(show_output(ran.output, masked=False))}), [])
+
+
+async def run_now(runtime: Runtime, bodies: Bodies, call: Call, caller: Caller, train: TrainSpec) -> None:
+    require_operator(caller)
+    key = _options(call).idempotency_key
+    body = await bodies.read(call, input_of=train.name)
+    await _accept(call, await call.unless_caller_leaves(runtime.admission.run_now(train, body, caller, key)))
+
+
+ROUTES: dict[str, Route] = {"enqueue": enqueue, "enqueue-batch": enqueue_many, "run": run, "run-now": run_now}
+_LABELS = {action: f"{_PREFIX}{{name}}/{action}" for action in ROUTES}
+
+
+def match(call: Call) -> Route | None:
+    if not call.path.startswith(_PREFIX):
+        return None
+    name, _, action = call.path[len(_PREFIX) :].rpartition("/")
+    if not name or action not in ROUTES:
+        return None
+    call.train, call.route = name, _LABELS[action]
+    return ROUTES[action]
+
+
+def _options(call: Call, *in_query: str) -> Options:
+    given = call.query(*in_query)
+    if (key := call.idempotency_key()) is not None:
+        given["idempotency_key"] = key
+    return read_options(given)
+
+
+def _read_item(item: BatchItem | InvalidRequest) -> tuple[bytes, Options] | ShunterError:
+    try:
+        return item if isinstance(item, ShunterError) else (item.input, read_options(item.options))
+    except InvalidRequest as refusal:
+        return refusal.with_traceback(None)
+
+
+def _accept(call: Call, job: Accepted) -> Awaitable[None]:
+    location = b"%s/v1/jobs/%s" % (call.scope.get("root_path", "").encode(), _encode(job.id)[1:-1])
+    return call.respond(202, _encode(job), [(b"location", location)])

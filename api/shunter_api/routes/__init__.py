@@ -1,0 +1,1 @@
+"""The routes that take no train input. They are ordinary FastAPI, behind the gateway."""

@@ -1,0 +1,128 @@
+from datetime import datetime
+from typing import Annotated, Any
+from uuid import UUID
+
+from fastapi import APIRouter, Path, Query, Response
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, ValidationError
+
+from shunter.admission.options import read_time
+from shunter.errors import JobNotFound
+from shunter.jobs import ErrorCode, Job, JobFilter, JobPage, State
+from shunter.operations import BulkResult
+from shunter_api.http.problems import describe
+from shunter_api.routes.common import Anyone, Asked, Operator, admitted, answer
+
+router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
+
+Text = Annotated[str, Field(max_length=512, pattern=r"^[^\x00]*$")]
+JobId = Annotated[str, Path(alias="id", json_schema_extra={"format": "uuid"})]
+
+
+class Filter(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    train: Text | None = None
+    state: State | None = None
+    subject_key: Text | None = None
+    parent_id: UUID | None = None
+    error_code: ErrorCode | None = None
+    since: Annotated[datetime, BeforeValidator(lambda given: read_time("since", given))] | None = Field(
+        None, description="Created at or after this time. A time without an offset is UTC."
+    )
+    until: Annotated[datetime, BeforeValidator(lambda given: read_time("until", given))] | None = Field(
+        None, description="Created before this time."
+    )
+
+    def as_filter(self) -> JobFilter:
+        return JobFilter(**{name: getattr(self, name) for name in Filter.model_fields})
+
+
+class Listing(Filter):
+    limit: int = Field(50, ge=1, le=1000)
+    cursor: str | None = Field(None, description="The `next_cursor` of the page before.")
+
+
+class BulkRequest(Filter):
+    """At least one filter is needed."""
+
+    dry_run: StrictBool = Field(False, description="Only count the jobs that match.")
+
+
+_TAKES_A_FILTER: dict[str, Any] = {"response_model": BulkResult}
+
+
+@router.get("", response_model=JobPage)
+async def list_jobs(
+    asked: Annotated[Asked, admitted(query=tuple(Listing.model_fields))], listing: Annotated[Listing, Query()]
+) -> Response:
+    """The jobs that the caller enqueued, newest first. An operator sees every job."""
+    return answer(await asked.runtime.operations.page(listing.as_filter(), asked.caller, listing.limit, listing.cursor))
+
+
+@router.post("/cancel", **_TAKES_A_FILTER)
+async def cancel_jobs(asked: Operator) -> Response:
+    """Cancel every job that matches and has not ended."""
+    wanted = _bulk_request(asked)
+    return answer(await asked.runtime.operations.cancel_all(wanted.as_filter(), asked.caller, wanted.dry_run))
+
+
+@router.post("/requeue", **_TAKES_A_FILTER)
+async def requeue_jobs(asked: Operator) -> Response:
+    """Requeue the dead letters that match, oldest first. With `state`, cancelled or succeeded jobs instead."""
+    wanted = _bulk_request(asked)
+    return answer(await asked.runtime.operations.requeue_all(wanted.as_filter(), asked.caller, wanted.dry_run))
+
+
+@router.post("/acknowledge", **_TAKES_A_FILTER)
+async def acknowledge_jobs(asked: Operator) -> Response:
+    """Acknowledge the dead letters that match."""
+    wanted = _bulk_request(asked)
+    return answer(await asked.runtime.operations.acknowledge_all(wanted.as_filter(), asked.caller, wanted.dry_run))
+
+
+@router.get("/{id}", response_model=Job)
+async def get_job(
+    asked: Annotated[Asked, admitted(query=("wait",))],
+    job_id: JobId,
+    wait: Annotated[float, Query(ge=0, le=60, description="Answer when the job ends, or after this many seconds.")] = 0,
+) -> Response:
+    operations = asked.runtime.operations
+    finding = operations.find(_uuid(job_id), asked.caller, wait)
+    return answer(operations.show(await (asked.call.unless_caller_leaves(finding) if wait else finding), asked.caller))
+
+
+@router.post("/{id}/cancel", response_model=Job)
+async def cancel_job(asked: Anyone, job_id: JobId) -> Response:
+    """A running job stays `running`, with `cancel_requested`, until its train has stopped."""
+    operations = asked.runtime.operations
+    return answer(operations.show(await operations.cancel(_uuid(job_id), asked.caller), asked.caller))
+
+
+@router.post("/{id}/requeue", response_model=Job, status_code=202)
+async def requeue_job(asked: Anyone, job_id: JobId) -> Response:
+    """Make a new job from one that has ended. Asking twice gives the same one."""
+    operations = asked.runtime.operations
+    successor = await asked.call.unless_caller_leaves(operations.requeue(_uuid(job_id), asked.caller))
+    location = f"{asked.call.scope.get('root_path', '')}/v1/jobs/{successor.row.id}"
+    return answer(operations.show(successor, asked.caller), 202, {"location": location})
+
+
+@router.post("/{id}/acknowledge", response_model=Job)
+async def acknowledge_job(asked: Anyone, job_id: JobId) -> Response:
+    """Take a failed job off the dead letters, and free any subject that it holds."""
+    operations = asked.runtime.operations
+    return answer(operations.show(await operations.acknowledge(_uuid(job_id), asked.caller), asked.caller))
+
+
+def _uuid(text: str) -> UUID:
+    try:
+        return UUID(text.strip())
+    except ValueError:
+        raise JobNotFound("A job's id is a UUID.") from None
+
+
+def _bulk_request(asked: Asked) -> BulkRequest:
+    try:
+        return BulkRequest.model_validate_json(asked.body.decode("utf-8-sig", "replace").strip() or "{}")
+    except ValidationError as error:
+        raise describe(error.errors()) from None

@@ -1,0 +1,88 @@
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from fastapi import APIRouter, Response
+
+from shunter.admission.batch import MAX_BATCH_ITEMS
+from shunter.catalog import TrainSpec
+from shunter.errors import Forbidden
+from shunter.principal import Caller
+from shunter.runtime import Runtime
+from shunter_api.routes.common import Anyone, Operator, answer
+
+router = APIRouter(prefix="/v1/trains", tags=["trains"])
+
+
+@dataclass
+class TrainInfo:
+    name: str
+    description: str
+    input_schema: dict[str, Any]
+    output_schema: dict[str, Any]
+    paused: bool
+    must_be_queued: bool
+    concurrency: int | None
+    rate: tuple[int, float] | None
+
+
+@dataclass
+class Limits:
+    max_request_body_bytes: int
+    max_input_json_bytes: int
+    max_batch_items: int
+
+
+@dataclass
+class TrainList:
+    items: list[TrainInfo]
+    limits: Limits
+
+
+@dataclass
+class TrainPause:
+    name: str
+    paused: bool
+
+
+async def usable_trains(runtime: Runtime, caller: Caller) -> list[TrainSpec]:
+    usable = []
+    for name in sorted(runtime.catalog):
+        with suppress(Forbidden):
+            usable.append(await runtime.admission.find(name, caller))
+    return usable
+
+
+@router.get("", response_model=TrainList)
+async def list_trains(asked: Anyone) -> Response:
+    """The trains that the caller may use."""
+    settings, paused = asked.runtime.settings, await asked.runtime.store.lookup.paused_trains()
+    items = [
+        TrainInfo(
+            train.name,
+            train.description,
+            train.input_schema,
+            train.output_schema,
+            train.name in paused,
+            train.must_be_queued,
+            train.policy.concurrency,
+            train.policy.rate,
+        )
+        for train in await usable_trains(asked.runtime, asked.caller)
+    ]
+    return answer(
+        TrainList(items, Limits(settings.max_request_body_bytes, settings.max_input_json_bytes, MAX_BATCH_ITEMS))
+    )
+
+
+@router.post("/{name}/pause", response_model=TrainPause)
+async def pause_train(asked: Operator, name: str) -> Response:
+    """No worker starts the train's jobs until it is resumed. Enqueues are still accepted."""
+    await asked.runtime.operations.set_paused(name, True, asked.caller)
+    return answer(TrainPause(name, True))
+
+
+@router.post("/{name}/resume", response_model=TrainPause)
+async def resume_train(asked: Operator, name: str) -> Response:
+    await asked.runtime.operations.set_paused(name, False, asked.caller)
+    return answer(TrainPause(name, False))

@@ -1,0 +1,81 @@
+"""Direct runs: the train runs in this process while the caller waits. It skips the hook and the subject key."""
+
+import asyncio
+from contextlib import ExitStack
+from typing import NamedTuple
+from uuid import UUID
+
+from shunter.admission import Admission
+from shunter.admission.draft import read
+from shunter.admission.limits import RunLimits
+from shunter.admission.options import Options
+from shunter.background import Errands, Shutdown
+from shunter.catalog import TrainSpec
+from shunter.errors import JobCancelled, JobNotFound, ShunterError, TrainFailed, TrainRefused, TrainTimeout, WorkerLost
+from shunter.jobs import ErrorCode, State
+from shunter.principal import Caller
+from shunter.store.lookup import AnyRow
+from shunter.store.records import NewJob, Origin, Verdict
+from shunter.waiting import Waiters
+from shunter.worker import Worker
+from shunter.worker.attempt import Attempt
+
+_ERRORS: dict[str | None, type[ShunterError]] = {
+    ErrorCode.TRAIN_REFUSED: TrainRefused,
+    ErrorCode.TRAIN_TIMEOUT: TrainTimeout,
+    ErrorCode.WORKER_LOST: WorkerLost,
+}
+
+
+class Ran(NamedTuple):
+    id: UUID
+    output: bytes  # as stored
+
+
+class DirectRuns:
+    def __init__(
+        self, admission: Admission, worker: Worker, waiters: Waiters, errands: Errands, shutdown: Shutdown
+    ) -> None:
+        self._admission = admission
+        self._worker = worker
+        self._waiters = waiters
+        self._errands = errands
+        self._shutdown = shutdown
+        self.limits = RunLimits(admission.settings)
+
+    async def run(self, train: TrainSpec, given: object, caller: Caller, key: str | None) -> Ran:
+        admission = self._admission
+        draft = await read(train, given, caller, Options(idempotency_key=key), Origin.RUN, admission.settings)
+        job = draft.job
+        earlier = await admission.unless_paused(draft)
+        while earlier is None:
+            async with self._shutdown.interrupts():
+                slots = await self.limits.take(train, caller.principal)
+            # An errand, because a run that has started goes on if its caller leaves.
+            if attempt := await asyncio.shield(self._errands.start(self._run_in(slots, job))):
+                if verdict := await attempt.settled():
+                    return _answer(job.id, verdict.action, verdict, attempt.exception)
+                return await self._answer_when_ended(job.id)
+            earlier = await admission.repeats.earlier(job)
+        return await self._answer_when_ended(earlier.id)
+
+    async def _run_in(self, slots: ExitStack, job: NewJob) -> Attempt | None:
+        with slots:
+            return await self._worker.run_direct(job)
+
+    async def _answer_when_ended(self, job_id: UUID) -> Ran:
+        lookup = self._admission.store.lookup
+        while (found := await lookup.by_id(job_id)) and not found.state.ended:
+            await self._waiters.until_ended(found.row.seq, self._admission.settings.database_timeout)
+        if found is None:
+            raise JobNotFound
+        return _answer(job_id, found.state, found.row, None)
+
+
+def _answer(job_id: UUID, state: str, end: Verdict | AnyRow, cause: BaseException | None) -> Ran:
+    if state == State.SUCCEEDED:
+        assert end.output is not None
+        return Ran(job_id, end.output)
+    if state == State.CANCELLED:
+        raise JobCancelled(job_id=job_id)
+    raise _ERRORS.get(end.error_code, TrainFailed)(end.error_message, job_id=job_id) from cause

@@ -1,0 +1,92 @@
+"""From what a caller gave to a job that could be written: authorize, size, parse, stored size."""
+
+import hashlib
+import inspect
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from shunter.admission.options import Options
+from shunter.catalog import TrainSpec
+from shunter.codec import TooLarge, to_json
+from shunter.errors import Forbidden, InputTooLarge, Refused, Unavailable
+from shunter.jobs import new_job_id
+from shunter.principal import Caller, Principal
+from shunter.settings import Settings
+from shunter.store.records import NewJob, Origin
+
+log = logging.getLogger("shunter.admission")
+
+
+@dataclass(slots=True)
+class Draft:
+    train: TrainSpec
+    caller: Caller
+    input: Any
+    job: NewJob
+
+
+async def authorize(train: TrainSpec, caller: Caller) -> None:
+    roles, principal = train.policy.roles, caller.principal
+    if not (roles or train.authorizes or train.authorizes_input) or caller.is_trusted:
+        return
+    if principal is None:
+        raise Forbidden(f"{train.name} needs a principal, or a trusted scope.")
+    if roles and not principal.has_any(roles):
+        raise Forbidden(f"{principal.id} has none of the roles that {train.name} asks for.")
+    if train.authorizes:
+        await _ask(train, train.cls.authorize, principal)
+
+
+async def authorize_input(train: TrainSpec, caller: Caller, input: object) -> None:
+    if caller.principal and not caller.is_trusted:
+        await _ask(train, train.cls.authorize_input, caller.principal, input)
+
+
+async def read(
+    train: TrainSpec, given: object, caller: Caller, options: Options, origin: Origin, settings: Settings
+) -> Draft:
+    """`given` is JSON as bytes, an instance of the train's model, or anything that can be written as JSON."""
+    body = given if isinstance(given, bytes) else to_json({} if given is None else given)
+    if len(body) > settings.max_input_json_bytes:
+        raise InputTooLarge(train.name, len(body), settings.max_input_json_bytes)
+    try:
+        if body is not given and isinstance(given, train.input_model):
+            input, stored = train.input.accept_instance(given, settings.max_stored_input_bytes)
+        else:
+            input, stored = train.input.accept(body, settings.max_stored_input_bytes)
+    except TooLarge as overflow:
+        raise InputTooLarge(train.name, overflow.size, settings.max_stored_input_bytes) from None
+    if train.authorizes_input:
+        await authorize_input(train, caller, input)
+
+    owner, roles = (caller.principal.id, caller.principal.stored_roles) if caller.principal else (None, None)
+    priority, scheduled_at, delay, key = options
+    digest = None if key is None else key_digest(owner or "", train.name, key)
+    job = NewJob(
+        new_job_id(), train.name, stored, owner, roles, priority, scheduled_at, delay, digest, origin,
+        caller.parent_id, caller.traceparent,
+    )  # fmt: skip
+    return Draft(train, caller, input, job)
+
+
+def key_digest(*parts: str) -> bytes:
+    """Only the last part may hold a NUL, so different parts never join to the same text."""
+    return hashlib.sha256("\0".join(parts).encode("utf-8", "surrogatepass")).digest()[:16]
+
+
+async def _ask(train: TrainSpec, check: Callable[..., Any], principal: Principal, *arguments: object) -> None:
+    try:
+        allowed = check(principal, *arguments)
+        if inspect.isawaitable(allowed):
+            allowed = await allowed
+    except (Forbidden, Unavailable):
+        raise
+    except Refused as refusal:
+        raise Forbidden(str(refusal)) from refusal
+    except Exception:
+        log.warning("%s of %s raised, so the caller is refused.", check.__name__, train.name, exc_info=True)
+        allowed = False
+    if not allowed:
+        raise Forbidden(f"{train.name} does not allow this for {principal.id}.")

@@ -1,0 +1,237 @@
+"""The app: its trains and services, and the in-process way to use them."""
+
+import inspect
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any, TypeVar, Unpack
+from uuid import UUID
+
+import svcs
+from sqlalchemy import MetaData
+from sqlmodel.ext.asyncio.session import AsyncSession
+
+from shunter.admission.batch import enqueue_batch
+from shunter.admission.context import QueueContext, current_hook
+from shunter.admission.draft import read
+from shunter.admission.options import DEFAULT_OPTIONS, EnqueueOptions, read_items, read_options
+from shunter.admission.transaction import HookTransaction
+from shunter.catalog import Catalog
+from shunter.errors import ConfigurationError
+from shunter.execution.bus import TrainBus
+from shunter.execution.run import DetachedRun
+from shunter.jobs import Accepted, Job, all_accepted
+from shunter.presenting import present_in_process
+from shunter.principal import Caller, Principal, current_trust
+from shunter.runtime import Runtime
+from shunter.settings import Settings
+from shunter.store import database_for
+from shunter.store.lookup import StoredJob
+from shunter.store.records import Origin
+from shunter.store.schema import migrate
+from shunter.train import TrainName, TrainOptions
+from shunter.worker.children import DetachedParent
+
+Definition = TypeVar("Definition", bound=Callable[..., Any])
+Callback = TypeVar("Callback", bound=Callable[[], object])
+
+
+class App:
+    def __init__(self, settings: Settings | None = None) -> None:
+        self.settings = settings or Settings()
+        self.services = svcs.Registry()
+        self.trains = Catalog(self.services)
+        self.bus = TrainBus(self.trains)
+        self._runtime: Runtime | None = None
+        self._on_startup: list[Callable[[], object]] = []
+        self._on_shutdown: list[Callable[[], object]] = []
+
+    # Declaring
+
+    def train(self, name: str, **options: Unpack[TrainOptions]) -> Callable[[Definition], Definition]:
+        """Register a function, or a subclass of `Train`."""
+        if callable(name):
+            raise ConfigurationError('A train needs a name: write @app.train("some.name").')
+
+        def register(definition: Definition) -> Definition:
+            if self._runtime:
+                raise ConfigurationError(f"The train {name} cannot be registered while the app is running.")
+            self.trains.register(name, definition, options)
+            return definition
+
+        return register
+
+    def on_startup(self, callback: Callback) -> Callback:
+        """Called in order, once the database is ready and before any job is claimed or request is served."""
+        self._on_startup.append(callback)
+        return callback
+
+    def on_shutdown(self, callback: Callback) -> Callback:
+        """Called in reverse order, once the last job has stopped."""
+        self._on_shutdown.append(callback)
+        return callback
+
+    # Running
+
+    @asynccontextmanager
+    async def running(self, worker: bool = True, trains: Sequence[str] = ()) -> AsyncIterator["App"]:
+        """Migrate the database and start. A worker takes every train, or only those named in `trains`."""
+        if self._runtime:
+            raise RuntimeError("The app is running already.")
+        if unknown := set(trains) - self.trains.keys():
+            raise ConfigurationError(f"The app has no train named {min(unknown)}.")
+        async with AsyncExitStack() as stack:
+            database = database_for(self.settings)
+            stack.push_async_callback(database.close)
+            await migrate(database)
+            taken = list(trains or self.trains) if worker else []
+            runtime = self._runtime = Runtime(self.trains, self.bus, self.settings, database, taken)
+            self.bus.detached_run = lambda: DetachedParent(runtime.admission)
+            stack.callback(self._forget_runtime)
+            await stack.enter_async_context(runtime.joined())
+            stack.push_async_callback(self.bus.close)
+            for callback in self._on_startup:
+                await _called(callback)
+            for callback in self._on_shutdown:
+                stack.push_async_callback(_called, callback)
+            self.trains.check_services()
+            await stack.enter_async_context(runtime.serving())
+            yield self
+
+    @property
+    def is_running(self) -> bool:
+        return self._runtime is not None
+
+    @property
+    def runtime(self) -> Runtime:
+        if self._runtime is None:
+            raise RuntimeError("The app is not running: use `async with app.running()`.")
+        return self._runtime
+
+    # The user's own tables
+
+    @asynccontextmanager
+    async def session(self) -> AsyncIterator[AsyncSession]:
+        """A session on Shunter's database, for a run or a callback. It commits when the block ends without raising."""
+        if (ctx := _enclosing_hook()) and ctx.hook.transaction:
+            raise RuntimeError("Inside a hook, use ctx.session: a second transaction would not commit with the job.")
+        transaction = HookTransaction(self.runtime.store)
+        try:
+            yield transaction.session
+            transaction.check_session()
+            if not await transaction.try_group_commit(()):
+                await transaction.flush()
+                await transaction.commit(())
+        except Exception as error:
+            transaction.raise_if_outage(error)
+            raise
+        finally:
+            await transaction.end(abandoned=False)
+
+    async def create_tables(self, metadata: MetaData) -> None:
+        """Create those of your tables that are missing. Replicas that start together take turns."""
+        database = self.runtime.store.database
+        async with database.writes.borrow(transaction=True, unhurried=True) as link:
+            await database.lock_schema(link)
+            await link.sql.run_sync(metadata.create_all)
+
+    # Work, through admission
+
+    def enqueue(
+        self, train: TrainName, input: object = None, *, principal: Principal | None = None,
+        **options: Unpack[EnqueueOptions],
+    ) -> Coroutine[Any, Any, Accepted]:  # fmt: skip
+        """Commit a job. Inside a hook it joins the hook's transaction, as `ctx.enqueue` does."""
+        if hook := _enclosing_hook():
+            return hook.enqueue_as(principal, train, input, options)
+
+        async def enqueue() -> Accepted:
+            admission, caller = self.runtime.admission, _caller(principal)
+            with admission.counting_refusals(train):
+                spec = await admission.find(train, caller)
+                return await admission.enqueue(spec, input, caller, read_options(options))
+
+        return enqueue()
+
+    async def enqueue_many(
+        self, train: TrainName, inputs: Iterable[object], *, principal: Principal | None = None,
+        **options: Unpack[EnqueueOptions],
+    ) -> list[Accepted]:  # fmt: skip
+        """Independent enqueues, aged in order. If any is refused, the others stand and the first refusal is raised."""
+        if hook := _enclosing_hook():
+            return await hook.enqueue_many_as(principal, train, inputs, options)
+        admission, caller = self.runtime.admission, _caller(principal)
+        with admission.counting_refusals(train):
+            spec = await admission.find(train, caller)
+            return all_accepted(await enqueue_batch(admission, spec, read_items(inputs, options), caller))
+
+    async def run(
+        self, train: TrainName, input: object = None, *, principal: Principal | None = None,
+        idempotency_key: str | None = None,
+    ) -> Any:  # fmt: skip
+        """Run a train here and now, as a job, and give its output. It skips the hook and the subject key."""
+        admission, caller = self.runtime.admission, _caller(principal)
+        with admission.counting_refusals(train):
+            spec = await admission.find(train, caller)
+            key = read_options({"idempotency_key": idempotency_key}).idempotency_key
+            return spec.output.load((await self.runtime.direct.run(spec, input, caller, key)).output)
+
+    async def run_now(
+        self, train: TrainName, input: object = None, *, principal: Principal | None = None,
+        idempotency_key: str | None = None,
+    ) -> Accepted:  # fmt: skip
+        """Run the hook, and put the job ahead of the queue. A keyed train needs a trusted scope."""
+        admission, caller = self.runtime.admission, _caller(principal)
+        with admission.counting_refusals(train):
+            spec = await admission.find(train, caller)
+            key = read_options({"idempotency_key": idempotency_key}).idempotency_key
+            return await admission.run_now(spec, input, caller, key)
+
+    async def prepare(self, train: TrainName, input: object = None, *, principal: Principal | None = None) -> Any:
+        """Authorize, and read the input under its caps. Gives the input as the train would get it; writes nothing."""
+        admission, caller = self.runtime.admission, _caller(principal)
+        with admission.counting_refusals(train):
+            spec = await admission.find(train, caller)
+            return (await read(spec, input, caller, DEFAULT_OPTIONS, Origin.ENQUEUE, self.settings)).input
+
+    # Jobs. With no principal, every job is in reach.
+
+    async def job(self, job_id: UUID, *, wait: float = 0, principal: Principal | None = None) -> Job:
+        """With `wait`, as soon as the job has ended, or else as it is after that many seconds."""
+        return self._shown(await self.runtime.operations.find(job_id, _caller(principal), wait), principal)
+
+    async def cancel(self, job_id: UUID, *, principal: Principal | None = None) -> Job:
+        return self._shown(await self.runtime.operations.cancel(job_id, _caller(principal)), principal)
+
+    async def requeue(self, job_id: UUID, *, principal: Principal | None = None) -> Job:
+        """Gives the new job."""
+        return self._shown(await self.runtime.operations.requeue(job_id, _caller(principal)), principal)
+
+    async def acknowledge(self, job_id: UUID, *, principal: Principal | None = None) -> Job:
+        return self._shown(await self.runtime.operations.acknowledge(job_id, _caller(principal)), principal)
+
+    async def pause(self, train: TrainName) -> None:
+        await self.runtime.operations.set_paused(self.trains.name_of(train), True, _caller(None))
+
+    async def resume(self, train: TrainName) -> None:
+        await self.runtime.operations.set_paused(self.trains.name_of(train), False, _caller(None))
+
+    def _shown(self, job: StoredJob, viewer: Principal | None) -> Job:
+        return present_in_process(job, self.trains.get(job.row.train), viewer)
+
+    def _forget_runtime(self) -> None:
+        self._runtime, self.bus.detached_run = None, DetachedRun
+
+
+def _caller(principal: Principal | None) -> Caller:
+    return Caller(principal, current_trust.get())
+
+
+def _enclosing_hook() -> QueueContext | None:
+    """A task that outlives a hook which succeeded is on its own. One that outlives a failed hook is refused."""
+    ctx = current_hook.get()
+    return ctx if ctx and not ctx.hook.succeeded else None
+
+
+async def _called(callback: Callable[[], object]) -> None:
+    if inspect.isawaitable(result := callback()):
+        await result

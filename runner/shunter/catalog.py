@@ -1,0 +1,209 @@
+"""The trains of an app. Everything about a train is worked out once, when it is registered."""
+
+import inspect
+import re
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager
+from functools import cached_property
+from typing import Annotated, Any, get_args, get_origin, get_type_hints
+
+import svcs
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, field_validator
+
+from shunter.codec import InputCodec, ValueCodec
+from shunter.errors import ConfigurationError, TrainNotFound
+from shunter.train import INJECTED, Backoff, Train, TrainName, TrainOptions
+
+NAME = re.compile(r"\w[\w.:-]{0,199}", re.ASCII)
+
+_Count = Annotated[int, Field(gt=0, le=1_000_000_000, strict=True)]
+_Seconds = Annotated[float, Field(gt=0, le=1e9)]
+
+
+class NoInput(BaseModel):
+    """The input of a train that takes none."""
+
+
+class Policy(BaseModel):
+    """The options of `app.train`."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    roles: frozenset[str] = frozenset()
+    retries: int = Field(0, ge=0, le=1_000_000_000, strict=True)
+    backoff: Backoff = Backoff()
+    timeout: _Seconds = 3600
+    at_most_once: bool = False
+    hold_subject_on_failure: bool = False
+    direct_run: bool = False
+    max_concurrent_run: _Count | None = None
+    concurrency: _Count | None = None
+    rate: tuple[_Count, _Seconds] | None = None
+    executor: Any = None
+
+    @field_validator("roles", mode="before")
+    @classmethod
+    def _one_role(cls, roles: object) -> object:
+        return [roles] if isinstance(roles, str) else roles or []
+
+    @field_validator("backoff", mode="before")
+    @classmethod
+    def _first_delay(cls, backoff: object) -> object:
+        return Backoff(backoff, max(backoff, Backoff.longest)) if isinstance(backoff, int | float) else backoff
+
+
+class TrainSpec:
+    def __init__(self, name: str, definition: Any, policy: Policy, services: svcs.Registry) -> None:
+        self.name = name
+        self.definition = definition
+        self.policy = policy
+        self.description = inspect.cleandoc(definition.__doc__ or "")
+        self._services = services
+        self.cls: type[Train[Any, Any]] = _as_class(definition)
+
+        self.has_hook = self._defines("on_queue")
+        self.has_subject = self._defines("queue_subject_key")
+        self.has_on_end = hasattr(self.cls, "on_end")
+        self.authorizes = self._defines("authorize")
+        self.authorizes_input = self._defines("authorize_input")
+        self.is_async = inspect.iscoroutinefunction(self.cls.run)
+        self.injected_attributes = _injected(get_type_hints(self.cls, include_extras=True))
+        self._read_signature()
+        self._check()
+
+    @property
+    def must_be_queued(self) -> bool:
+        """Whether HTTP callers are kept from running it directly, which would skip its hook and its key."""
+        return (self.has_hook or self.has_subject) and not self.policy.direct_run
+
+    @cached_property
+    def input_schema(self) -> dict[str, Any]:
+        try:
+            schema: dict[str, Any] = self.input_model.model_json_schema()
+        except PydanticUserError:  # a field of a type that JSON Schema cannot describe
+            return {"type": "object"}
+        return schema
+
+    @cached_property
+    def output_schema(self) -> dict[str, Any]:
+        return self.output.json_schema()
+
+    @property
+    def services(self) -> Iterable[Any]:
+        return (*self.injected_attributes.values(), *self.injected_parameters.values())
+
+    @asynccontextmanager
+    async def built(self) -> AsyncIterator[Train[Any, Any]]:
+        """An instance with its services, which are closed when the block ends."""
+        async with self.built_to_run(()) as (instance, _):
+            yield instance
+
+    @asynccontextmanager
+    async def built_to_run(
+        self, parameters: Iterable[tuple[str, Any]]
+    ) -> AsyncIterator[tuple[Train[Any, Any], dict[str, Any]]]:
+        async with svcs.Container(self._services) as scope:
+            instance = self.cls()
+            for name, kind in self.injected_attributes.items():
+                setattr(instance, name, await scope.aget(kind))
+            yield instance, {name: await scope.aget(kind) for name, kind in parameters}
+
+    def _defines(self, method: str) -> bool:
+        return inspect.getattr_static(self.cls, method) is not inspect.getattr_static(Train, method)
+
+    def _read_signature(self) -> None:
+        hints = get_type_hints(self.cls.run, include_extras=True)
+        names = list(inspect.signature(self.cls.run).parameters)
+        if inspect.isfunction(inspect.getattr_static(self.cls, "run")):
+            names = names[1:]  # self
+        self.injected_parameters = _injected({name: hints.get(name) for name in names})
+        names = [name for name in names if name not in self.injected_parameters]
+        self.context_parameter = next((name for name in names if name == "ctx" or _is_context(hints.get(name))), None)
+        names = [name for name in names if name != self.context_parameter]
+        if len(names) > 1:
+            raise ConfigurationError(f"run takes an input, `ctx` and Inject[...] parameters, but not {names[1]}")
+        self.takes_input = bool(names)
+
+        declared_input, declared_output = _declared_types(self.cls)
+        self.input_model: Any = declared_input or (hints.get(names[0]) if names else NoInput)
+        if self.input_model is None:
+            raise ConfigurationError(f"annotate {names[0]} with the input's pydantic model")
+        self.input: InputCodec[Any] = InputCodec(self.input_model)
+        self.output = ValueCodec(declared_output or hints.get("return", Any))
+        self.needs_services = bool(self.injected_attributes or self.injected_parameters)
+
+    def _check(self) -> None:
+        for method in ("authorize", "authorize_input"):
+            if not isinstance(inspect.getattr_static(self.cls, method), classmethod | staticmethod):
+                raise ConfigurationError(f"{method} must be a @classmethod")
+        for method in ("on_queue", "on_end"):
+            if hasattr(self.cls, method) and not inspect.iscoroutinefunction(getattr(self.cls, method)):
+                raise ConfigurationError(f"{method} must be an async def")
+        executor = self.policy.executor
+        if executor not in (None, "async", "thread", "process") and not hasattr(executor, "execute"):
+            raise ConfigurationError('executor is "async", "thread", "process" or a Remote')
+        if executor == "async" and not self.is_async:
+            raise ConfigurationError('executor="async" needs run to be an async def')
+        if executor == "thread" and self.is_async:
+            raise ConfigurationError('executor="thread" needs run to be a plain def')
+
+
+class Catalog(dict[str, TrainSpec]):
+    def __init__(self, services: svcs.Registry) -> None:
+        self._services = services
+
+    def register(self, name: str, definition: Any, options: TrainOptions) -> None:
+        if not isinstance(name, str) or not NAME.fullmatch(name):
+            raise ConfigurationError(f"A train's name is up to 200 letters, digits and _ . : -, not {name!r}.")
+        if name in self:
+            raise ConfigurationError(f"There are two trains named {name}.")
+        try:
+            self[name] = TrainSpec(name, definition, Policy.model_validate(options), self._services)
+        except ValidationError as error:
+            problems = "; ".join(f"{problem['loc'][0]}: {problem['msg']}" for problem in error.errors())
+            raise ConfigurationError(f"The train {name} cannot be registered: {problems}") from None
+        except (ConfigurationError, NameError) as error:
+            raise ConfigurationError(f"The train {name} cannot be registered: {error}") from error
+
+    def name_of(self, train: TrainName) -> str:
+        if isinstance(train, str):
+            return train
+        return next((spec.name for spec in self.values() if spec.definition is train), "")
+
+    def find(self, train: TrainName) -> TrainSpec:
+        if (found := self.get(self.name_of(train))) is None:
+            raise TrainNotFound
+        return found
+
+    def check_services(self) -> None:
+        for train in self.values():
+            for kind in train.services:
+                if kind not in self._services:
+                    raise ConfigurationError(f"The train {train.name} injects {kind!r}, which app.services lacks.")
+
+
+def _as_class(definition: type | Callable[..., Any]) -> type[Train[Any, Any]]:
+    if not isinstance(definition, type):
+        return type("FunctionTrain", (Train,), {"run": staticmethod(definition)})
+    if not issubclass(definition, Train) or not hasattr(definition, "run"):
+        raise ConfigurationError("a class must derive from Train and define run")
+    return definition
+
+
+def _declared_types(cls: type) -> tuple[Any, Any]:
+    """`In` and `Out` of `Train[In, Out]`, where they are given."""
+    for base in (base for ancestor in cls.__mro__ for base in vars(ancestor).get("__orig_bases__", ())):
+        if get_origin(base) is Train:
+            declared_input, declared_output = (None if hasattr(a, "__bound__") else a for a in get_args(base))
+            return declared_input, declared_output
+    return None, None
+
+
+def _injected(hints: dict[str, Any]) -> dict[str, Any]:
+    return {name: get_args(hint)[0] for name, hint in hints.items() if INJECTED in getattr(hint, "__metadata__", ())}
+
+
+def _is_context(hint: object) -> bool:
+    from shunter.execution.context import RunContext, SyncRunContext
+
+    return hint in (RunContext, SyncRunContext)

@@ -1,0 +1,1 @@
+"""Executing a train. Nothing here authorizes, limits or stores."""

@@ -1,0 +1,58 @@
+"""Why an attempt failed, as text that any database can store."""
+
+import re
+import traceback
+from typing import NamedTuple
+
+from shunter.errors import Refused
+from shunter.jobs import ErrorCode
+
+_LONGEST_TEXT = 32_768
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+
+
+class Failure(NamedTuple):
+    code: str
+    message: str  # for whoever may see the job
+    type: str | None = None  # this and the rest are for operators
+    text: str | None = None
+    traceback: str | None = None
+    final: bool = False  # a retry would end the same way
+
+
+class Failed(Exception):
+    """A failure that is already described: by Shunter, or by the process that ran the train."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.text or failure.message)
+        self.failure = failure
+
+
+class NotDelivered(Exception):
+    """The executor could not hand the work over, so the train never started and no retry is spent."""
+
+
+def failure_of(error: BaseException) -> Failure:
+    if isinstance(error, Failed):
+        return error.failure
+    if isinstance(error, Refused):
+        return Failure(ErrorCode.TRAIN_REFUSED, _text_of(error), final=True)
+    return detailed(ErrorCode.TRAIN_FAILED, "The train failed.", error)
+
+
+def detailed(code: ErrorCode, message: str, error: BaseException, *, final: bool = False) -> Failure:
+    trace = _storable("".join(traceback.format_exception(error)))
+    return Failure(code, _storable(message), _storable(type(error).__qualname__), _text_of(error), trace, final)
+
+
+def _text_of(error: BaseException) -> str:
+    try:
+        return _storable(str(error))
+    except BaseException:
+        return "<the exception's text could not be read>"
+
+
+def _storable(text: str) -> str:
+    if len(text) > _LONGEST_TEXT:
+        text = f"{text[: _LONGEST_TEXT // 2]}\n[...]\n{text[-_LONGEST_TEXT // 2 :]}"
+    return _UNSTORABLE.sub(lambda found: ascii(found[0])[1:-1], text)

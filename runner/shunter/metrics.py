@@ -1,0 +1,121 @@
+"""The metrics of one process. No label holds a value that a caller chose.
+
+prometheus-client writes the exposition. The counting is done here, without its locks, which would cost a quarter
+of a short job's time: only the event loop writes to a series.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from itertools import accumulate
+from typing import Any
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+
+from shunter.errors import JobCancelled, ShunterError, TrainFailed, TrainTimeout, WorkerLost
+
+_QUICK = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0)
+_LONG = (0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 60.0, 300.0, 900.0, 3600.0, 21600.0)
+_NOT_REFUSALS = (TrainFailed, TrainTimeout, WorkerLost, JobCancelled)
+
+Labels = tuple[str, ...]
+
+
+class Counter(dict[Labels, int]):
+    """`counter[labels] += 1`"""
+
+    def __init__(self, name: str, help: str, *labels: str) -> None:
+        self._family = lambda: CounterMetricFamily(name, help, labels=labels)
+        if not labels:
+            self[()] = 0
+
+    def __missing__(self, labels: Labels) -> int:
+        return 0
+
+    def collect(self) -> Metric:
+        family = self._family()
+        for labels, value in self.copy().items():
+            family.add_metric([str(label) for label in labels], value)
+        return family
+
+
+class Series:
+    __slots__ = ("bounds", "counts", "sum")
+
+    def __init__(self, bounds: tuple[float, ...]) -> None:
+        self.bounds = bounds
+        self.counts = [0] * (len(bounds) + 1)
+        self.sum = 0.0
+
+    def observe(self, value: float) -> None:
+        self.counts[bisect_left(self.bounds, value)] += 1
+        self.sum += value
+
+
+class Histogram(dict[Labels, Series]):
+    """`histogram[labels].observe(seconds)`"""
+
+    def __init__(self, name: str, help: str, *labels: str, bounds: tuple[float, ...]) -> None:
+        self._family = lambda: HistogramMetricFamily(name, help, labels=labels)
+        self._bounds = bounds
+
+    def __missing__(self, labels: Labels) -> Series:
+        series = self[labels] = Series(self._bounds)
+        return series
+
+    def collect(self) -> Metric:
+        family, bounds = self._family(), [*map(str, self._bounds), "+Inf"]
+        for labels, series in self.copy().items():
+            family.add_metric(labels, list(zip(bounds, accumulate(series.counts), strict=True)), series.sum)
+        return family
+
+
+def gauge(name: str, help: str, labels: Labels, values: Mapping[Any, float]) -> Metric:
+    family = GaugeMetricFamily(name, help, labels=labels)
+    for label_values, value in values.items():
+        family.add_metric(label_values, value)
+    return family
+
+
+class Metrics:
+    def __init__(self, trains: Container[str]) -> None:
+        self._trains = trains
+        self.enqueued = Counter("shunter_jobs_enqueued", "Jobs that were accepted.", "train")
+        self.finished = Counter("shunter_jobs_finished", "Jobs that ended.", "train", "state")
+        self.retries = Counter("shunter_job_retries", "Failed attempts that will be tried again.", "train")
+        self.attempts_lost = Counter("shunter_attempts_lost", "Attempts whose worker was lost.", "train")
+        self.refusals = Counter("shunter_refusals", "Requests that were refused.", "train", "reason")
+        self.leases_lost = Counter("shunter_leases_lost", "Times that this process lost its lease.")
+        self.schedule_ticks = Counter("shunter_schedule_ticks", "Ticks of schedules.", "schedule", "outcome")
+        self.job_duration = Histogram("shunter_job_duration_seconds", "Length of an attempt.", "train", bounds=_LONG)
+        self.job_wait = Histogram("shunter_job_wait_seconds", "Time from due to started.", "train", bounds=_LONG)
+        self.hook_duration = Histogram(
+            "shunter_queue_hook_duration_seconds", "Length of a queue hook.", "train", "outcome", bounds=_QUICK
+        )
+        self.http_duration = Histogram(
+            "shunter_http_request_duration_seconds", "Time to answer a request.", "route", "status", bounds=_QUICK
+        )
+        self.loop_lag = Histogram("shunter_event_loop_lag_seconds", "How late timers fire.", bounds=_QUICK)
+        self.gauges: list[Callable[[], Iterable[Metric]]] = []
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+
+    def start_at_zero(self, train: str) -> None:
+        """A series that first appears at 1 has no rate, so the first failure would raise no alert."""
+        self.enqueued[train,] += 0
+        for state in ("succeeded", "failed", "cancelled"):
+            self.finished[train, state] += 0
+
+    def count_refusal(self, train: str, error: ShunterError) -> None:
+        if not error.counted and not isinstance(error, _NOT_REFUSALS):
+            error.counted = True
+            self.refusals[train if train in self._trains else "", error.code] += 1
+
+    def collect(self) -> Iterator[Metric]:
+        yield from (metric.collect() for metric in vars(self).values() if isinstance(metric, Counter | Histogram))
+        for read in self.gauges:
+            yield from read()
+
+    def render(self) -> bytes:
+        return generate_latest(self._registry)

@@ -1,0 +1,185 @@
+"""Finding and managing jobs. The HTTP API, the dashboard and in-process callers all use these."""
+
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from uuid import UUID
+
+from shunter.admission import Admission
+from shunter.admission.batch import admit_in_order
+from shunter.admission.draft import Draft
+from shunter.admission.requeue import successor_of
+from shunter.background import ShuttingDown
+from shunter.errors import Forbidden, InvalidRequest, InvalidState, JobNotFound, ShunterError, Unavailable
+from shunter.jobs import Job, JobFilter, JobPage, State
+from shunter.presenting import present
+from shunter.principal import Caller
+from shunter.store.lookup import Selection, StoredJob
+from shunter.waiting import Waiters
+
+_BULK_PAGE = 500
+_REFUSALS_LISTED = 1000
+
+
+@dataclass
+class Refusal:
+    id: UUID
+    code: str
+    detail: str
+
+
+@dataclass
+class BulkResult:
+    """`refusals` lists the first thousand of `refused`."""
+
+    dry_run: bool
+    matched: int = 0
+    changed: int = 0
+    refused: int = 0
+    refusals: list[Refusal] = field(default_factory=list)
+
+    def add_refusal(self, job_id: UUID, refusal: ShunterError) -> None:
+        if isinstance(refusal, Unavailable):
+            raise refusal
+        self.refused += 1
+        if len(self.refusals) < _REFUSALS_LISTED:
+            self.refusals.append(Refusal(UUID(int=job_id.int), refusal.code, refusal.detail))
+
+
+def require_operator(caller: Caller) -> None:
+    """A caller with no principal is the program itself."""
+    if caller.principal and not caller.principal.is_operator:
+        raise Forbidden("This needs the role operator.")
+
+
+class Operations:
+    def __init__(self, admission: Admission, waiters: Waiters) -> None:
+        self._admission = admission
+        self._waiters = waiters
+        self._store = admission.store
+        self._lookup = admission.store.lookup
+        self._lifecycle = admission.store.lifecycle
+
+    def show(self, job: StoredJob, caller: Caller) -> Job:
+        return present(job, self._admission.catalog.get(job.row.train), caller.principal)
+
+    async def find(self, job_id: UUID, caller: Caller, wait: float = 0) -> StoredJob:
+        """With `wait`, as soon as the job has ended, or else as it is when the time is up."""
+        job = await self._lookup.by_id(job_id)
+        owner = _owner_to_match(caller)
+        if job is None or (owner is not None and (job.row.principal != owner or job.row.parent_id)):
+            raise JobNotFound
+        if wait <= 0 or job.state.ended:
+            return job
+        with suppress(ShuttingDown):
+            await self._waiters.until_ended(job.row.seq, wait)
+        return await self.find(job_id, caller)
+
+    async def page(self, wanted: JobFilter, caller: Caller, limit: int, cursor: str | None = None) -> JobPage:
+        seqs, more = await self._lookup.page(
+            Selection(wanted, _owner_to_match(caller)), limit, below=_read_cursor(cursor)
+        )
+        jobs = [self.show(job, caller) for job in await self._lookup.by_seqs(seqs)]
+        return JobPage(jobs, f"{seqs[-1]:x}" if more else None)
+
+    async def cancel(self, job_id: UUID, caller: Caller) -> StoredJob:
+        """A running job stays `running`, with `cancel_requested`, until its train has stopped."""
+        await self._lifecycle.cancel([(await self.find(job_id, caller)).row.seq])
+        job = await self.find(job_id, caller)
+        if job.state in (State.SUCCEEDED, State.FAILED):
+            raise InvalidState(f"The job has already {job.state}.", job_id=job_id)
+        return job
+
+    async def acknowledge(self, job_id: UUID, caller: Caller) -> StoredJob:
+        job = await self.find(job_id, caller)
+        if job.state != State.FAILED:
+            raise InvalidState(f"The job is {job.state}. Only a failed one can be acknowledged.", job_id=job_id)
+        await self._lifecycle.acknowledge([job.row.seq])
+        return await self.find(job_id, caller)
+
+    async def requeue(self, job_id: UUID, caller: Caller) -> StoredJob:
+        """Gives the successor."""
+        job = await self.find(job_id, caller)
+        if (successor := job.row.requeued_as) is None:
+            with self._admission.counting_refusals(job.row.train):
+                successor = (await self._admission.admit(await successor_of(self._admission, job, caller))).id
+        if job.row.stage is not None:
+            await self._lifecycle.free_closed_holds()  # in case the successor has another subject
+        return await self.find(successor, caller)
+
+    async def set_paused(self, train: str, paused: bool, caller: Caller) -> None:
+        require_operator(caller)
+        await self._store.cluster.set_paused(self._admission.catalog.find(train).name, paused)
+
+    async def cancel_all(self, wanted: JobFilter, caller: Caller, dry_run: bool = False) -> BulkResult:
+        """Newest first, so that cancelling one job never lets another that is about to be cancelled start."""
+        result = BulkResult(dry_run)
+        _require_state(wanted, "cancelled", State.STAGED, State.QUEUED, State.RUNNING)
+        async for seqs in self._pages(Selection(wanted, unended=True), caller, result):
+            result.changed += len(await self._lifecycle.cancel(seqs))
+        return result
+
+    async def acknowledge_all(self, wanted: JobFilter, caller: Caller, dry_run: bool = False) -> BulkResult:
+        result = BulkResult(dry_run)
+        _require_state(wanted, "acknowledged", State.FAILED)
+        async for seqs in self._pages(Selection(replace(wanted, state=State.FAILED), unhandled=True), caller, result):
+            result.changed += await self._lifecycle.acknowledge(seqs)
+        return result
+
+    async def requeue_all(self, wanted: JobFilter, caller: Caller, dry_run: bool = False) -> BulkResult:
+        """Oldest first, so that each subject keeps its order. With no state in the filter, the dead letters."""
+        result = BulkResult(dry_run)
+        _require_state(wanted, "requeued", State.FAILED, State.CANCELLED, State.SUCCEEDED)
+        selection = Selection(replace(wanted, state=wanted.state or State.FAILED), unhandled=True)
+        async for seqs in self._pages(selection, caller, result, oldest_first=True):
+            drafts: list[Draft] = []
+            for job in await self._lookup.by_seqs(seqs):
+                try:
+                    drafts.append(await successor_of(self._admission, job, caller))
+                except ShunterError as refusal:
+                    self._admission.metrics.count_refusal(job.row.train, refusal)
+                    result.add_refusal(job.row.id, refusal)
+            for draft, answer in zip(drafts, await admit_in_order(self._admission, drafts), strict=True):
+                if isinstance(answer, ShunterError):
+                    result.add_refusal(draft.job.requeued_from or draft.job.id, answer)
+                else:
+                    result.changed += 1
+        await self._lifecycle.free_closed_holds()
+        return result
+
+    async def _pages(
+        self, selection: Selection, caller: Caller, result: BulkResult, *, oldest_first: bool = False
+    ) -> AsyncIterator[list[int]]:
+        """Jobs that come to match during the call, such as a successor that fails again, are left alone."""
+        require_operator(caller)
+        if result.dry_run:
+            result.matched = await self._lookup.count(selection)
+            return
+        newest, _ = await self._lookup.page(selection, 1)
+        below, above, more = max(newest, default=0) + 1, 0 if oldest_first else None, bool(newest)
+        while more:
+            seqs, more = await self._lookup.page(selection, _BULK_PAGE, below=below, above=above)
+            if seqs:
+                result.matched += len(seqs)
+                yield seqs
+                below, above = (below, seqs[-1]) if oldest_first else (seqs[-1], None)
+
+
+def _owner_to_match(caller: Caller) -> str | None:
+    return caller.principal.id if caller.principal and not caller.principal.is_operator else None
+
+
+def _require_state(wanted: JobFilter, done: str, *allowed: State) -> None:
+    if wanted == JobFilter():
+        raise InvalidRequest("Give at least one filter, such as train or state.")
+    if wanted.state and wanted.state not in allowed:
+        raise InvalidRequest(f"Only jobs that are {' or '.join(allowed)} can be {done}.")
+
+
+def _read_cursor(cursor: str | None) -> int | None:
+    if cursor is None:
+        return None
+    with suppress(ValueError):
+        if 0 <= (seq := int(cursor, 16)) < 2**56:
+            return seq
+    raise InvalidRequest("cursor must be the next_cursor of an earlier page.")

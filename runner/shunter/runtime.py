@@ -1,0 +1,154 @@
+"""A running app: puts the parts together, starts the background services, and takes them down in order."""
+
+import asyncio
+import logging
+import os
+import secrets
+import socket
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, suppress
+
+from prometheus_client import Metric
+
+from shunter.admission import Admission
+from shunter.admission.direct import DirectRuns
+from shunter.background import Errands, Service, Shutdown
+from shunter.catalog import Catalog, TrainSpec
+from shunter.errors import Unavailable
+from shunter.execution.bus import TrainBus
+from shunter.metrics import Metrics, gauge
+from shunter.operations import Operations
+from shunter.settings import Settings
+from shunter.store import Store
+from shunter.store.cluster import TrainRules
+from shunter.store.database import Database
+from shunter.upkeep.census import Census
+from shunter.upkeep.pruner import Pruner, QueueTidier
+from shunter.upkeep.reclaimer import Reclaimer
+from shunter.upkeep.sweeper import Sweeper
+from shunter.waiting import Waiters
+from shunter.worker import CANCEL_POLL, Worker, watchdog
+from shunter.worker.endings import Endings
+
+log = logging.getLogger("shunter")
+
+_SCRAPE_PATIENCE = 3.0
+_ERRAND_PATIENCE = 2.0
+
+
+class Runtime:
+    def __init__(
+        self, catalog: Catalog, bus: TrainBus, settings: Settings, database: Database, trains: Sequence[str]
+    ) -> None:
+        process = f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(3)}"
+        self.catalog = catalog
+        self.settings = settings
+        self.errands = Errands()
+        self.shutdown = Shutdown()
+        self.metrics = Metrics(catalog)
+        self.store = Store(database, self.metrics, process)
+        self.admission = Admission(catalog, settings, self.store, self.metrics, self.errands, self.shutdown)
+        self.waiters = Waiters(self.store, self.shutdown)
+        self.worker = Worker(process, trains, self.admission, bus, self.errands)
+        self.direct = DirectRuns(self.admission, self.worker, self.waiters, self.errands, self.shutdown)
+        self.operations = Operations(self.admission, self.waiters)
+        self.census = Census(self.store, catalog, self.errands)
+        self.endings = Endings(self.worker)
+        self.services = self._services()
+        self.metrics.gauges += [self.census.gauges, self._gauges]
+        self._draining: asyncio.Task[None] | None = None
+        for name in catalog:
+            self.metrics.start_at_zero(name)
+
+    @property
+    def ready(self) -> bool:
+        """Whether to send requests here. Like `healthy`, it may be read from any thread."""
+        return self.worker.lease.database_reachable and not self.shutdown.begun
+
+    @property
+    def healthy(self) -> bool:
+        """False only for what a restart would mend. A database outage is not that."""
+        return self.worker.watchdog.healthy and all(service.healthy for service in self.services)
+
+    async def scrape(self) -> bytes:
+        with suppress(TimeoutError):  # the last report will do
+            async with asyncio.timeout(_SCRAPE_PATIENCE):
+                await asyncio.shield(self.errands.start(self.census.prepare_report()))
+        return self.metrics.render()
+
+    @asynccontextmanager
+    async def joined(self) -> AsyncIterator[None]:
+        """Take a lease, so that jobs can be enqueued and run directly."""
+        await self.store.cluster.declare([_rules_of(train) for train in self.catalog.values()])
+        await self.worker.lease.start(self.store.database)
+        try:
+            yield
+        finally:
+            await self.errands.finish(_ERRAND_PATIENCE)
+            await self.worker.lease.end()
+            if not self.worker.running:
+                with suppress(Unavailable):  # then the lease runs out by itself
+                    await self.store.cluster.leave()
+                    await self.store.bell.broadcast()
+
+    @asynccontextmanager
+    async def serving(self) -> AsyncIterator[None]:
+        """Run the background services, and when the block ends, drain the worker."""
+        tasks = [self.worker.in_clean_context(service.run()) for service in self.services]
+        try:
+            yield
+        finally:
+            try:
+                await self.begin_shutdown()
+            finally:
+                for task in tasks:
+                    task.cancel()
+                await asyncio.gather(*tasks, return_exceptions=True)
+
+    def begin_shutdown(self) -> asyncio.Task[None]:
+        """Stop claiming, fail readiness and answer those who wait. The task ends when the worker has drained."""
+        if self._draining is None:
+            self.shutdown.begin()
+            self.worker.draining = True
+            self._draining = asyncio.create_task(self.worker.drain())
+        return self._draining
+
+    def _services(self) -> list[Service]:
+        store, settings, worker, poll = self.store, self.settings, self.worker, self.settings.poll_interval
+        shortest_retention = min(settings.keep_succeeded, settings.keep_cancelled, settings.keep_failed)
+        return [
+            Service("worker", worker.exchange, poll, worker.wakeup),
+            Service("watchdog", worker.watchdog.tick, watchdog.TICK),
+            Service("cancels", worker.pass_on_cancels, CANCEL_POLL, worker.cancel_wakeup),
+            Service("endings", self.endings.step, 2 * poll, self.endings.wakeup),
+            Service("waiters", self.waiters.check, poll, self.waiters.wakeup),
+            Service("broadcaster", store.bell.broadcast, 3600, store.bell.has_unsent),
+            Service("listener", store.bell.listen, 0.25),
+            Service("reclaimer", Reclaimer(store, worker.lease, self.metrics).step, min(settings.lease / 8, 2)),
+            Service("sweeper", Sweeper(store, settings).step, min(settings.stale_staged_entry_timeout / 4, 30)),
+            Service("pruner", Pruner(store, settings).step, min(shortest_retention / 2, 60)),
+            Service("queue tidier", QueueTidier(store, self.metrics).step, 1),
+        ]
+
+    def _gauges(self) -> Iterator[Metric]:
+        connections: dict[tuple[str, ...], float] = {}
+        for name, pool in self.store.database.pools.items():
+            connections |= {(name, "in_use"): pool.in_use, (name, "max"): pool.size}
+        yield gauge("shunter_pool_connections", "Database connections.", ("pool", "state"), connections)
+        if self.worker.trains:
+            slots: dict[tuple[str, ...], float] = {("busy",): self.worker.slots_in_use, ("max",): self.worker.slots}
+            yield gauge("shunter_worker_slots", "This worker's slots.", ("state",), slots)
+
+
+def _rules_of(train: TrainSpec) -> TrainRules:
+    policy = train.policy
+    count, seconds = policy.rate or (None, None)
+    return TrainRules(
+        train.name,
+        policy.concurrency,
+        count,
+        seconds,
+        policy.at_most_once,
+        policy.hold_subject_on_failure,
+        train.has_on_end,
+    )

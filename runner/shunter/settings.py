@@ -1,0 +1,145 @@
+"""Each field is also an environment variable: its name in capitals, after `SHUNTER_`. Durations are seconds."""
+
+import hashlib
+from typing import Annotated, Any, Self
+from urllib.parse import urlsplit
+
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, field_validator, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
+
+from shunter.errors import ConfigurationError
+
+STORED_FORM_FACTOR = 4
+
+_DAY = 86_400
+Seconds = Annotated[float, Field(gt=0, le=30 * _DAY)]
+Period = Annotated[float, Field(gt=0, le=36_500 * _DAY)]
+Count = Annotated[int, Field(gt=0, le=1_000_000)]
+Bytes = Annotated[int, Field(gt=0, le=512 * 1024 * 1024)]
+
+
+class ApiKey(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+
+    name: str = Field(min_length=1, max_length=200, pattern=r"^[^\x00-\x1f]+$")
+    key: SecretStr | None = Field(None, min_length=1)
+    key_sha256: str | None = Field(None, pattern=r"^[0-9a-fA-F]{64}$", repr=False)
+    roles: frozenset[str] = frozenset()
+
+    @model_validator(mode="after")
+    def _has_one_secret(self) -> Self:
+        if (self.key is None) == (self.key_sha256 is None):
+            raise ValueError("give either key or key_sha256")
+        return self
+
+    @property
+    def digest(self) -> bytes:
+        if self.key:
+            return hashlib.sha256(self.key.get_secret_value().strip().encode()).digest()
+        return bytes.fromhex(self.key_sha256 or "")
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="SHUNTER_", env_ignore_empty=True, extra="forbid", frozen=True, hide_input_in_errors=True
+    )
+
+    database_url: str = Field("sqlite:///.shunter/shunter.db", repr=False)
+    database_timeout: Seconds = 5
+    pool_size: Annotated[int, Field(gt=0, le=1000)] = 4
+    hook_pool_size: Annotated[int, Field(gt=0, le=1000)] = 10
+
+    api_keys: tuple[ApiKey, ...] = ()
+    jwt_issuer: str | None = None
+    jwt_audience: str | None = None
+    jwt_jwks_url: str | None = None
+    jwt_roles_claim: str | None = None
+
+    max_request_body_bytes: Bytes = 8_388_608
+    max_input_json_bytes: Bytes = 262_144
+    max_waiting_requests: Count = 5000
+    max_buffered_bytes: Annotated[int, Field(gt=0, le=2**40)] = 33_554_432
+    request_body_timeout: Seconds = 30
+
+    max_queue_hook_duration: Seconds | None = 30
+    stale_staged_entry_timeout: Seconds = 600
+    promote_stale_staged_entries: bool = False
+
+    per_principal_max_concurrent_run: Count | None = None
+    global_max_concurrent_run: Count | None = None
+
+    worker_concurrency: Count = 100
+    lease: Seconds = 30
+    shutdown_grace: Seconds = 30
+    poll_interval: Seconds = 0.5
+
+    keep_succeeded: Period = 7 * _DAY
+    keep_cancelled: Period = 30 * _DAY
+    keep_failed: Period = 30 * _DAY
+
+    def __init__(self, **values: Any) -> None:
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            raise InvalidSettings("; ".join(_describe(e["loc"], e["msg"]) for e in error.errors())) from None
+        except SettingsError:
+            raise InvalidSettings(_describe(("api_keys",), "it is not valid JSON")) from None
+
+    @property
+    def max_stored_input_bytes(self) -> int:
+        return STORED_FORM_FACTOR * self.max_input_json_bytes
+
+    @property
+    def database_name(self) -> str:
+        """The database, as it is safe to show."""
+        scheme, _, rest = self.database_url.partition("://")
+        return f"{scheme}://{rest.rpartition('@')[2].partition('?')[0]}"
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _as_typed(cls, value: object) -> object:
+        if isinstance(value, str):
+            value = value.strip()  # a Secret made from a file ends in a newline
+            return None if value.lower() == "none" else value
+        return value
+
+    @field_validator("database_url")
+    @classmethod
+    def _names_a_database(cls, url: str) -> str:
+        scheme = url.partition("://")[0].partition("+")[0]
+        if scheme == "sqlite":
+            if urlsplit(url).path in ("", "/", "/:memory:"):
+                raise ValueError("SQLite needs a file, as in sqlite:///shunter.db")
+        elif scheme not in ("postgres", "postgresql"):
+            raise ValueError("it must start with sqlite:///, postgres:// or postgresql://")
+        return url
+
+    @field_validator("api_keys")
+    @classmethod
+    def _keys_differ(cls, keys: tuple[ApiKey, ...]) -> tuple[ApiKey, ...]:
+        if len({key.digest for key in keys}) < len(keys):
+            raise ValueError("two entries have the same key")
+        return keys
+
+    @model_validator(mode="after")
+    def _fit_together(self) -> Self:
+        if self.max_request_body_bytes < self.max_stored_input_bytes:
+            raise ValueError(
+                f"max_request_body_bytes must be at least {STORED_FORM_FACTOR} times max_input_json_bytes "
+                f"({self.max_stored_input_bytes}), to hold a stored input"
+            )
+        jwt = (self.jwt_issuer, self.jwt_audience, self.jwt_jwks_url)
+        if (any(jwt) or self.jwt_roles_claim) and not all(jwt):
+            raise ValueError("jwt_issuer, jwt_audience and jwt_jwks_url are needed together")
+        return self
+
+
+class InvalidSettings(ConfigurationError, ValueError):
+    pass
+
+
+def _describe(location: tuple[int | str, ...], message: str) -> str:
+    message = message.removeprefix("Value error, ")
+    if not location:
+        return message
+    return f"The setting {'.'.join(map(str, location))} (SHUNTER_{str(location[0]).upper()}) is wrong: {message}"

@@ -1,0 +1,33 @@
+"""Everything that Shunter keeps. Ordinary queries are written once; `Database` holds what is per dialect."""
+
+from shunter.metrics import Metrics
+from shunter.settings import Settings
+from shunter.store.bell import Bell
+from shunter.store.cluster import Cluster
+from shunter.store.database import Database
+from shunter.store.intake import Intake
+from shunter.store.journal import Journal
+from shunter.store.lifecycle import Lifecycle
+from shunter.store.lookup import Lookup
+
+
+def database_for(settings: Settings) -> Database:
+    """Connections are opened as they are needed, and belong to the event loop that first uses them."""
+    if settings.database_url.startswith("sqlite"):
+        from shunter.store.sqlite import Sqlite
+
+        return Sqlite(settings)
+    from shunter.store.postgres import Postgres
+
+    return Postgres(settings)
+
+
+class Store:
+    def __init__(self, database: Database, metrics: Metrics, worker: str) -> None:
+        self.database = database
+        self.bell = Bell(database)
+        self.intake = Intake(database, self.bell, metrics)
+        self.lifecycle = Lifecycle(database, self.bell, metrics)
+        self.lookup = Lookup(database)
+        self.journal = Journal(database)
+        self.cluster = Cluster(database, self.bell, worker)

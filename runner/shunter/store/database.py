@@ -1,0 +1,83 @@
+"""The contract between the store and a database: connections, and the few statements that are per dialect."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Any, ClassVar
+
+from sqlalchemy import Executable, Row, Table
+from sqlalchemy.dialects import postgresql, sqlite
+
+from shunter.store.pool import Link, Pool
+from shunter.store.records import Demand, Exchange, NewJob, Signals, Verdict
+
+
+class Database(ABC):
+    # Each kind of work has a pool, so that none can starve another. SQLite has one writer, so there they coincide.
+    reads: Pool
+    writes: Pool
+    hot: Pool  # the group commit and the worker
+    hooks: Pool
+    single_writer: ClassVar[bool]
+
+    @property
+    @abstractmethod
+    def pools(self) -> dict[str, Pool]: ...
+
+    async def close(self) -> None:
+        for pool in self.pools.values():
+            await pool.close()
+
+    async def read(self, statement: Executable, parameters: Any = None) -> Sequence[Row[*tuple[Any, ...]]]:
+        async with self.reads.borrow() as link:
+            return (await link.sql.execute(statement, parameters)).all()
+
+    async def write(self, statement: Executable, parameters: Any = None) -> Sequence[Row[*tuple[Any, ...]]]:
+        """Commit one statement, and give what it returns."""
+        async with self.writes.borrow(transaction=self.single_writer) as link:
+            result = await link.sql.execute(statement, parameters)
+            return result.all() if result.returns_rows else ()
+
+    def transaction(self) -> AbstractAsyncContextManager[Link]:
+        return self.writes.borrow(transaction=True)
+
+    @abstractmethod
+    def upsert(self, table: Table) -> postgresql.Insert | sqlite.Insert:
+        """An INSERT that has the `on_conflict_*` methods."""
+
+    @abstractmethod
+    async def lock_schema(self, link: Link) -> None:
+        """Keep other processes from migrating until this transaction ends."""
+
+    @abstractmethod
+    async def allot_ages(self, count: int) -> Sequence[int]:
+        """Ascending values for `NewJob.seq`."""
+
+    @abstractmethod
+    async def insert(self, link: Link, batch: Sequence[NewJob]) -> Sequence[int | None]:
+        """Write jobs, aged in order. Gives each one's `seq`, or None where its idempotency key is taken."""
+
+    @abstractmethod
+    async def exchange(self, verdicts: Sequence[Verdict], demand: Demand | None) -> Exchange:
+        """In one commit: apply the verdicts, let the next job of each freed subject go, and claim."""
+
+    @abstractmethod
+    async def renew_lease(self, worker: str, *, first: bool = False) -> bool:
+        """False if the lease has been taken away. This never waits for a hook."""
+
+    @abstractmethod
+    async def end_expired_leases(self) -> Sequence[str]: ...
+
+    async def end_lease(self, worker: str) -> None:  # noqa: B027
+        """Remove what `renew_lease` keeps outside the tables."""
+
+    @abstractmethod
+    async def broadcast(self, signals: set[str]) -> None:
+        """Wake other processes. This is a hint that may get lost: everyone also polls."""
+
+    @abstractmethod
+    async def listen(self, hear: Signals) -> None:
+        """Pass on what other processes broadcast. Returns or raises when it has to be called again."""
+
+    async def tidy_queue(self) -> None:  # noqa: B027
+        """Give back the room of the queue's dead rows."""

@@ -1,0 +1,48 @@
+"""The queue's rules as SQL that both databases, and the ordinary queries, share."""
+
+from sqlalchemy import Double, func
+
+from shunter.store.records import RUN_NOW_PRIORITY, SUSPECT_AFTER_LOSSES, Stage
+
+NOW = func.shunter_now(type_=Double)
+
+# A queue's statistics are always stale, so no hot statement leaves the planner a choice. `stage + 0` cannot use
+# the index on `stage`, which leaves only the partial index that was made for the condition.
+IS_FUTURE = f"stage + 0 = {Stage.FUTURE:d}"
+IN_LINE = f"stage + 0 IN ({Stage.READY:d}, {Stage.PARKED:d})"
+
+# How many jobs one claim may make due or park. It then asks to be called again, so that no statement is long.
+CLAIM_EFFORT = 10_000
+
+
+def rank(priority: str, seq: str) -> str:
+    return f"((CAST({RUN_NOW_PRIORITY} - {priority} AS bigint) << 56) + {seq})"
+
+
+def due_stage(losses: str) -> str:
+    return f"CASE WHEN {losses} >= {SUSPECT_AFTER_LOSSES} THEN {Stage.SUSPECT:d} ELSE {Stage.READY:d} END"
+
+
+def head_of(subject_key: str) -> str:
+    """The one job of a subject that may run: the one that has started, or else the first in line."""
+    return f"""coalesce(
+        (SELECT holder.seq FROM shunter_queue holder WHERE holder.subject_key = {subject_key} AND holder.holds),
+        (SELECT line.seq FROM shunter_queue line WHERE line.subject_key = {subject_key} AND line.{IN_LINE}
+         ORDER BY line.rank LIMIT 1))"""
+
+
+def lanes(stage: str, now: str) -> str:
+    """Each unpaused train with jobs at a stage, and how many more its limits let start. NULL is no limit."""
+    window = f"FROM shunter_starts s WHERE s.train = t.name AND s.at > {now} - t.rate_seconds"
+    return f"""
+        SELECT t.name,
+            CASE WHEN t.concurrency IS NOT NULL THEN t.concurrency - (
+                SELECT count(*) FROM shunter_queue r
+                WHERE r.stage = {Stage.RUNNING:d} AND r.train = t.name AND NOT r.direct) END AS concurrency_room,
+            CASE WHEN t.rate_count IS NOT NULL
+                THEN t.rate_count - (SELECT coalesce(sum(s.count), 0) {window}) END AS rate_room,
+            CASE WHEN t.rate_count IS NOT NULL THEN (SELECT min(s.at) {window}) + t.rate_seconds END AS rate_frees_at
+        FROM shunter_trains t
+        WHERE NOT t.paused AND (
+            SELECT w.rank FROM shunter_queue w WHERE w.stage = {stage} AND w.train = t.name ORDER BY w.rank LIMIT 1
+        ) IS NOT NULL"""

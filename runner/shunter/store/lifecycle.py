@@ -1,0 +1,111 @@
+"""Every way for a job to move on. Each ends in a fenced verdict, so two that race cannot both count."""
+
+from collections.abc import Sequence
+from uuid import UUID
+
+from sqlalchemy import exists, func, select, update
+
+from shunter.metrics import Metrics
+from shunter.store.bell import CANCEL, ENDED, WORK, Bell
+from shunter.store.database import Database
+from shunter.store.fragments import NOW
+from shunter.store.lookup import AnyRow
+from shunter.store.records import ENDS, Action, Demand, Exchange, Stage, Verdict
+from shunter.store.tables import jobs, outcomes, queue, trains, workers
+
+_FENCE = queue.c["seq", "train", "attempt", "stage"]  # the first fields of a verdict
+_BATCH = 1000
+
+
+def verdict_on(row: AnyRow, action: Action) -> Verdict:
+    return Verdict(row.seq, row.train, row.attempt, row.stage, action)
+
+
+class Lifecycle:
+    def __init__(self, database: Database, bell: Bell, metrics: Metrics) -> None:
+        self._database = database
+        self._bell = bell
+        self._metrics = metrics
+
+    async def exchange(self, verdicts: Sequence[Verdict], demand: Demand | None) -> Exchange:
+        """Apply verdicts and claim, in one commit. A worker's `demand` is never None, even with no slots."""
+        result = await self._database.exchange(verdicts, demand)
+        if verdicts:
+            self._count(verdicts, result)
+            self._bell.ring(ENDED)
+        return result
+
+    async def settle(self, verdicts: Sequence[Verdict]) -> set[int]:
+        """Apply verdicts on jobs that this process is not running. Gives the `seq` of those that counted."""
+        if not verdicts:
+            return set()
+        result = await self.exchange(verdicts, None)
+        self._bell.ring(WORK)
+        return {verdict.seq for verdict in verdicts}.difference(result.stale)
+
+    async def cancel(self, seqs: Sequence[int]) -> set[int]:
+        """Cancel waiting jobs, and ask the workers of running ones to. Leaves out those that had ended."""
+        reached: set[int] = set()
+        unended = select(*_FENCE).where(queue.c.stage + 0 != Stage.HELD)
+        while rows := await self._database.read(unended.where(queue.c.seq.in_(set(seqs) - reached))):
+            reached |= await self.settle([verdict_on(r, Action.CANCELLED) for r in rows if r.stage != Stage.RUNNING])
+            if running := [row.seq for row in rows if row.stage == Stage.RUNNING]:
+                still_running = select(queue.c.seq).where(queue.c.seq.in_(running), queue.c.stage + 0 == Stage.RUNNING)
+                request = update(queue).where(queue.c.seq.in_(still_running.with_for_update(skip_locked=True)))
+                asked = await self._database.write(request.values(cancel_requested=True).returning(queue.c.seq))
+                reached.update(row.seq for row in asked)
+                self._bell.ring(CANCEL)
+        return reached
+
+    async def cancel_requests(self, worker: str) -> set[int]:
+        rows = await self._database.read(select(queue.c.seq).where(queue.c.cancel_requested, queue.c.worker == worker))
+        return {row.seq for row in rows}
+
+    async def discard_staged(self, job_id: UUID) -> None:
+        seq = select(jobs.c.seq).where(jobs.c.id == job_id).scalar_subquery()
+        rows = await self._database.read(select(*_FENCE).where(queue.c.seq == seq, queue.c.stage + 0 == Stage.STAGED))
+        await self.settle([verdict_on(row, Action.DISCARDED) for row in rows])
+
+    async def stale_staged(self, age: float) -> Sequence[AnyRow]:
+        created_at = select(jobs.c.created_at).where(jobs.c.seq == queue.c.seq).scalar_subquery()
+        stale = select(*_FENCE).where(queue.c.stage == Stage.STAGED, created_at < NOW - age)
+        return await self._database.read(stale.limit(_BATCH))
+
+    async def acknowledge(self, seqs: Sequence[int]) -> int:
+        dead_letters = update(outcomes).where(outcomes.c.seq.in_(seqs), outcomes.c.closed_at.is_(None))
+        closed = await self._database.write(dead_letters.values(closed_at=NOW).returning(outcomes.c.seq))
+        await self.free_closed_holds()
+        return len(closed)
+
+    async def free_closed_holds(self) -> None:
+        """Let go of the subjects of failed jobs that an operator has dealt with."""
+        closed_at = select(outcomes.c.closed_at).where(outcomes.c.seq == queue.c.seq).scalar_subquery()
+        closed = select(*_FENCE).where(queue.c.stage == Stage.HELD, closed_at.is_not(None)).limit(_BATCH)
+        while rows := await self._database.read(closed):
+            await self.settle([verdict_on(row, Action.FREED) for row in rows])
+
+    async def running_on(self, worker: str) -> Sequence[AnyRow]:
+        job_id = select(jobs.c.id).where(jobs.c.seq == queue.c.seq).scalar_subquery()
+        running = select(*_FENCE, queue.c.direct, job_id.label("id")).where(queue.c.stage == Stage.RUNNING)
+        return await self._database.read(running.where(queue.c.worker == worker))
+
+    async def orphans(self) -> Sequence[AnyRow]:
+        """Running jobs whose worker has no lease."""
+        at_most_once = select(trains.c.at_most_once).where(trains.c.name == queue.c.train).scalar_subquery()
+        return await self._database.read(
+            select(*_FENCE, queue.c.losses, (queue.c.direct | func.coalesce(at_most_once, False)).label("only_once"))
+            .where(queue.c.stage == Stage.RUNNING, ~exists().where(workers.c.id == queue.c.worker))
+            .limit(_BATCH)
+        )
+
+    def _count(self, verdicts: Sequence[Verdict], result: Exchange) -> None:
+        metrics, stale, overruled = self._metrics, set(result.stale), set(result.overruled)
+        for verdict in verdicts:
+            if verdict.seq in stale:
+                continue
+            if verdict.action in ENDS:
+                metrics.finished[verdict.train, verdict.action] += 1
+            elif verdict.seq in overruled:
+                metrics.finished[verdict.train, Action.CANCELLED] += 1
+            elif verdict.action == Action.RETRIED:
+                metrics.retries[verdict.train,] += 1

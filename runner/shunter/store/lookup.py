@@ -1,0 +1,202 @@
+"""Reading jobs. Lookups that arrive together share one query."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from sqlalchemy import ColumnElement, Row, Select, Table, bindparam, case, exists, func, literal_column, select
+
+from shunter.jobs import JobFilter, State, to_seconds
+from shunter.store.batcher import Batcher
+from shunter.store.database import Database
+from shunter.store.fragments import head_of
+from shunter.store.pool import Link
+from shunter.store.records import Stage
+from shunter.store.tables import attempts, jobs, junctions, outcomes, progress, queue, trains
+
+AnyRow = Row[*tuple[Any, ...]]
+
+WAITING = (Stage.FUTURE, Stage.READY, Stage.PARKED, Stage.SUSPECT)
+_PAGE_BYTES = 8 * 1024 * 1024
+
+
+@dataclass(slots=True)
+class StoredJob:
+    row: AnyRow
+    attempts: Sequence[AnyRow]
+    junctions: Sequence[AnyRow]
+
+    @property
+    def state(self) -> State:
+        return state_of(self.row)
+
+
+class Selection(NamedTuple):
+    filter: JobFilter
+    owner: str | None = None  # only the jobs that this principal enqueued itself
+    unended: bool = False
+    unhandled: bool = False  # no job that was requeued, and no failed one that was acknowledged
+
+
+def state_of(row: AnyRow) -> State:
+    if row.state is not None:
+        return State(row.state)
+    return {Stage.STAGED: State.STAGED, Stage.RUNNING: State.RUNNING}.get(row.stage, State.QUEUED)
+
+
+_WITH_STATE = jobs.outerjoin(queue, queue.c.seq == jobs.c.seq).outerjoin(outcomes, outcomes.c.seq == jobs.c.seq)
+_BY_KEY = (
+    select(*jobs.c["idempotency_key", "seq", "id", "origin", "input"], queue.c.stage, outcomes.c.state)
+    .select_from(_WITH_STATE)
+    .where(jobs.c.idempotency_key.in_(bindparam("keys", expanding=True)))
+)
+_head = jobs.alias("head")
+_WHOLE = select(
+    jobs,
+    *queue.c["stage", "due_at", "cancel_requested"],
+    *outcomes.c["state", "finished_at", "closed_at", "requeued_as", "output"],
+    *outcomes.c["error_code", "error_message", "error_type", "error_text", "error_traceback"],
+    *progress.c["done", "total"],
+    *(func.coalesce(outcomes.c[name], queue.c[name]).label(name) for name in ("attempt", "started_at", "worker")),
+    exists().where(junctions.c.seq == jobs.c.seq).label("has_junctions"),
+    case((
+        queue.c.subject_key.is_not(None),
+        select(_head.c.id).where(_head.c.seq == literal_column(head_of("shunter_queue.subject_key"))).scalar_subquery(),
+    )).label("head_id"),
+).select_from(_WITH_STATE.outerjoin(progress, progress.c.seq == jobs.c.seq))  # fmt: skip
+_BY_ID = _WHOLE.where(jobs.c.id.in_(bindparam("values", expanding=True)))
+_BY_SEQ = _WHOLE.where(jobs.c.seq.in_(bindparam("values", expanding=True)))
+_ENDED = select(outcomes.c.seq).where(outcomes.c.seq.in_(bindparam("seqs", expanding=True)))
+_PAUSED = select(trains.c.name).where(trains.c.paused)
+
+
+class Lookup:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._by_id = Batcher(self._find_by_ids)
+        self._by_key = Batcher(self._find_by_keys)
+        self._paused = Batcher(self._find_paused)
+
+    def by_id(self, job_id: UUID) -> asyncio.Future[StoredJob | None]:
+        return self._by_id.submit(job_id)
+
+    def by_key(self, idempotency_key: bytes) -> asyncio.Future[AnyRow | None]:
+        return self._by_key.submit(idempotency_key)
+
+    async def by_key_through(self, link: Link, idempotency_key: bytes) -> AnyRow | None:
+        return (await link.sql.execute(_BY_KEY, {"keys": [idempotency_key]})).first()
+
+    def is_paused(self, train: str) -> asyncio.Future[bool]:
+        return self._paused.submit(train)
+
+    async def paused_trains(self) -> set[str]:
+        return {row.name for row in await self._database.read(_PAUSED)}
+
+    async def ended_among(self, seqs: Sequence[int]) -> list[int]:
+        return [row.seq for row in await self._database.read(_ENDED, {"seqs": seqs})]
+
+    async def by_seqs(self, seqs: Sequence[int]) -> list[StoredJob]:
+        found = {job.row.seq: job for job in await self._load(_BY_SEQ, seqs)}
+        return [found[seq] for seq in seqs if seq in found]
+
+    async def page(
+        self, selection: Selection, limit: int, *, below: int | None = None, above: int | None = None
+    ) -> tuple[list[int], bool]:
+        """The `seq` of matching jobs, and whether more follow: newest first, or oldest first with `above`.
+
+        A page ends early where its inputs and outputs would take too much memory to load.
+        """
+        statement, seq = _matching(selection)
+        output = outcomes.alias("output")
+        output_size = select(func.length(output.c.output)).where(output.c.seq == seq).scalar_subquery()
+        statement = statement.add_columns(func.length(jobs.c.input) + func.coalesce(output_size, 0))
+        if below is not None:
+            statement = statement.where(seq < below)
+        statement = statement.order_by(seq.desc()) if above is None else statement.where(seq > above).order_by(seq)
+        rows = await self._database.read(statement.limit(limit + 1))
+        seqs, size = [], 0
+        for found, job_size in rows[:limit]:
+            seqs.append(found)
+            if (size := size + job_size) > _PAGE_BYTES:
+                break
+        return seqs, len(rows) > len(seqs)
+
+    async def count(self, selection: Selection) -> int:
+        [(count,)] = await self._database.read(select(func.count()).select_from(_matching(selection)[0].subquery()))
+        return int(count)
+
+    async def _find_by_ids(self, ids: list[UUID]) -> list[StoredJob | None]:
+        found = {job.row.id: job for job in await self._load(_BY_ID, ids)}
+        return [found.get(job_id) for job_id in ids]
+
+    async def _find_by_keys(self, keys: list[bytes]) -> list[AnyRow | None]:
+        found = {row.idempotency_key: row for row in await self._database.read(_BY_KEY, {"keys": keys})}
+        return [found.get(key) for key in keys]
+
+    async def _find_paused(self, names: list[str]) -> list[bool]:
+        paused = await self.paused_trains()
+        return [name in paused for name in names]
+
+    async def _load(self, statement: Select[*tuple[Any, ...]], values: Sequence[object]) -> list[StoredJob]:
+        rows = await self._database.read(statement, {"values": values})
+        # A job that ran once, straight through, has no rows in either table.
+        returned = [row.seq for row in rows if row.attempt > (row.state in ("succeeded", "failed"))]
+        attempts_of = await self._grouped(attempts, returned, attempts.c)
+        junction_columns = [column for column in junctions.c if column.name != "result"]
+        junctions_of = await self._grouped(junctions, [row.seq for row in rows if row.has_junctions], junction_columns)
+        return [StoredJob(row, attempts_of[row.seq], junctions_of[row.seq]) for row in rows]
+
+    async def _grouped(self, table: Table, seqs: list[int], columns: Any) -> defaultdict[int, list[AnyRow]]:
+        groups = defaultdict(list)
+        if seqs:
+            statement = select(*columns).where(table.c.seq.in_(seqs)).order_by(table.c.attempt, table.c.started_at)
+            for row in await self._database.read(statement):
+                groups[row.seq].append(row)
+        return groups
+
+
+def _matching(selection: Selection) -> tuple[Select[*tuple[Any, ...]], ColumnElement[int]]:
+    """Starts from the narrowest table that the filter names, whose `seq` gives the order."""
+    wanted, conditions = selection.filter, list[ColumnElement[bool]]()
+    source = jobs
+    if wanted.error_code or (wanted.state and wanted.state.ended):
+        source = outcomes
+        if wanted.state:
+            conditions.append(outcomes.c.state == literal_column(f"'{wanted.state}'"))
+            if wanted.state != State.SUCCEEDED:
+                conditions.append(outcomes.c.state != literal_column("'succeeded'"))  # as the partial indexes say it
+        if wanted.error_code:
+            conditions.append(outcomes.c.error_code == wanted.error_code)
+        if selection.unended:
+            conditions.append(outcomes.c.state.is_(None))
+        if selection.unhandled:
+            conditions.append(
+                (outcomes.c.closed_at if wanted.state == State.FAILED else outcomes.c.requeued_as).is_(None)
+            )
+    elif wanted.state or selection.unended:
+        source = queue
+        conditions.append({
+            State.STAGED: queue.c.stage == Stage.STAGED,
+            State.RUNNING: queue.c.stage == Stage.RUNNING,
+            # Most of the queue matches these, so walking it in order beats sorting what the index on stage finds.
+            State.QUEUED: (queue.c.stage + 0).in_(WAITING),
+            None: queue.c.stage + 0 != Stage.HELD,
+        }[wanted.state])  # fmt: skip
+
+    if wanted.train is not None:
+        conditions += [table.c.train == wanted.train for table in dict.fromkeys((source, jobs))]
+    if wanted.subject_key is not None:
+        conditions.append(jobs.c.subject_key == wanted.subject_key)
+    if wanted.parent_id:
+        conditions.append(jobs.c.parent_id == wanted.parent_id)
+    if wanted.since:
+        conditions.append(jobs.c.created_at >= to_seconds(wanted.since))
+    if wanted.until:
+        conditions.append(jobs.c.created_at < to_seconds(wanted.until))
+    if selection.owner is not None:
+        conditions += [jobs.c.principal == selection.owner, jobs.c.parent_id.is_(None)]
+    tables = jobs if source is jobs else source.join(jobs, jobs.c.seq == source.c.seq)
+    return select(source.c.seq).select_from(tables).where(*conditions), source.c.seq

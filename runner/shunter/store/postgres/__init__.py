@@ -1,0 +1,169 @@
+"""Postgres, directly or through a pooler in transaction mode."""
+
+import asyncio
+import re
+import secrets
+from collections.abc import Sequence
+from typing import Any
+
+import asyncpg
+from sqlalchemy import NullPool, Table, delete, func, update
+from sqlalchemy.dialects import postgresql
+from sqlalchemy.ext.asyncio import create_async_engine
+
+from shunter.settings import Settings
+from shunter.store.database import Database
+from shunter.store.fragments import NOW
+from shunter.store.pool import Link, Pool
+from shunter.store.postgres.routines import SCHEMA_LOCK
+from shunter.store.records import Claimed, Demand, Exchange, NewJob, Signals, Verdict
+from shunter.store.tables import workers
+
+_CHANNEL = "shunter"
+_LISTENER_CHECK_INTERVAL = 15.0
+# Connection faults, a read-only standby, exhausted resources, a shutdown and I/O errors.
+_OUTAGE_SQLSTATES = ("08", "25006", "53", "57P", "58")
+
+
+class PostgresLink(Link):
+    @property
+    def in_transaction(self) -> bool:
+        return not self.driver.is_closed() and bool(self.driver.is_in_transaction())
+
+    @property
+    def usable(self) -> bool:
+        return super().usable and not self.driver.is_closed()
+
+    async def begin(self, *, impatient: bool = False) -> None:
+        # Without the check, the server would finish a long statement of a link that has been severed.
+        await self.driver.execute(
+            "BEGIN; SET LOCAL client_connection_check_interval = 250"
+            + ("; SET LOCAL lock_timeout = 100" if impatient else "")
+        )
+
+    def sever(self) -> None:
+        super().sever()
+        self.driver.terminate()
+
+
+def _is_outage(error: BaseException) -> bool:
+    sqlstate = getattr(getattr(error, "orig", error), "sqlstate", None)
+    return bool(sqlstate and sqlstate.startswith(_OUTAGE_SQLSTATES))
+
+
+class Postgres(Database):
+    single_writer = False
+
+    def __init__(self, settings: Settings) -> None:
+        # asyncpg would send the server a libpq option that it does not know as a setting, and be refused.
+        self._url = re.sub(r"(?<=[?&])(channel_binding|connect_timeout|pgbouncer)=[^&]*&?", "", settings.database_url)
+        self._url = re.sub(r"^postgres(ql)?\+\w+:", "postgresql:", self._url).rstrip("?&")
+        self._timeout = settings.database_timeout
+        self._behind_pooler: bool | None = None
+        self._sender = secrets.token_hex(8)
+        self._engine = create_async_engine(
+            "postgresql+asyncpg://",
+            creator=self._adapted_connection,
+            poolclass=NullPool,
+            isolation_level="AUTOCOMMIT",
+            hide_parameters=True,
+        )
+        self.reads = self.writes = self._pool(settings.pool_size)
+        self.hot = self._pool(3)
+        self.hooks = self._pool(settings.hook_pool_size)
+
+    @property
+    def pools(self) -> dict[str, Pool]:
+        return {"general": self.reads, "queue": self.hot, "hooks": self.hooks}
+
+    def upsert(self, table: Table) -> postgresql.Insert:
+        return postgresql.insert(table)
+
+    async def lock_schema(self, link: Link) -> None:
+        await link.driver.execute(f"SELECT pg_advisory_xact_lock({SCHEMA_LOCK})")
+
+    async def allot_ages(self, count: int) -> Sequence[int]:
+        async with self.hot.borrow() as link:
+            ages: list[int] = await link.driver.fetchval(
+                "SELECT array_agg(nextval('shunter_jobs_seq_seq')) FROM generate_series(1, $1)", count
+            )
+        return ages
+
+    async def insert(self, link: Link, batch: Sequence[NewJob]) -> Sequence[int | None]:
+        seqs: list[int | None] = await link.driver.fetchval("SELECT shunter_insert_jobs($1)", batch)
+        return seqs
+
+    async def exchange(self, verdicts: Sequence[Verdict], demand: Demand | None) -> Exchange:
+        async with self.hot.borrow() as link:
+            stale, overruled, claimed, due_in = await link.driver.fetchrow(
+                "CALL shunter_exchange($1, $2, $3, $4, $5, NULL, NULL, NULL, NULL)",
+                verdicts,
+                *(demand or (None, None, 0, False)),
+            )
+        return Exchange(stale or (), overruled or (), [tuple.__new__(Claimed, job) for job in claimed or ()], due_in)
+
+    async def renew_lease(self, worker: str, *, first: bool = False) -> bool:
+        renewal = update(workers).where(workers.c.id == worker).values(renewed_at=NOW).returning(workers.c.id)
+        return first or bool(await self.write(renewal))
+
+    async def end_expired_leases(self) -> Sequence[str]:
+        # Nobody could renew while the server was down.
+        counted_from = func.greatest(workers.c.renewed_at, func.date_part("epoch", func.pg_postmaster_start_time()))
+        ended = await self.write(delete(workers).where(counted_from + workers.c.lease < NOW).returning(workers.c.id))
+        return [row.id for row in ended]
+
+    async def broadcast(self, signals: set[str]) -> None:
+        async with self.hot.borrow() as link:
+            await link.driver.execute(f"NOTIFY {_CHANNEL}, '{self._sender} {' '.join(signals)}'")
+
+    async def listen(self, hear: Signals) -> None:
+        def on_notification(_connection: object, _pid: int, _channel: str, payload: str) -> None:
+            sender, *signals = payload.split(" ")
+            if sender != self._sender:
+                for signal in signals:
+                    hear(signal)
+
+        if self._behind_pooler:
+            await asyncio.Future()  # a pooler lends no connection for long enough, so polling is all there is
+        pool, lost = self._pool(1), asyncio.Event()
+        try:
+            async with pool.borrow() as link:
+                link.driver.add_termination_listener(lambda _: lost.set())
+                await link.driver.add_listener(_CHANNEL, on_notification)
+            while link.usable:
+                try:
+                    await asyncio.wait_for(lost.wait(), _LISTENER_CHECK_INTERVAL)
+                except TimeoutError:
+                    async with pool.borrow() as probed:
+                        await probed.driver.execute("SELECT 1")
+        finally:
+            await pool.close()
+
+    async def tidy_queue(self) -> None:
+        async with self.writes.borrow(unhurried=True) as link:
+            await link.driver.execute("VACUUM (SKIP_LOCKED, INDEX_CLEANUP ON, TRUNCATE OFF) shunter_queue")
+
+    def _pool(self, size: int) -> Pool:
+        return Pool(size, self._link, _is_outage, self._timeout)
+
+    async def _link(self) -> Link:
+        async with asyncio.timeout(self._timeout):
+            sql = await self._engine.connect()
+        await sql.begin()  # only SQLAlchemy's own bookkeeping: a session that joins it can never commit
+        return PostgresLink(sql, (await sql.get_raw_connection()).driver_connection)
+
+    def _adapted_connection(self) -> Any:
+        # Ordinary queries stay unnamed and uncached: they suit a pooler, and are planned for their parameters.
+        dbapi: Any = self._engine.dialect.dbapi
+        return dbapi.connect(
+            async_creator_fn=self._connect, prepared_statement_cache_size=0, prepared_statement_name_func=lambda: ""
+        )
+
+    async def _connect(self) -> "asyncpg.Connection[Any]":
+        if self._behind_pooler is None:
+            probe = await asyncpg.connect(self._url, statement_cache_size=0)
+            try:  # a pooler makes up the process id that it announces
+                self._behind_pooler = await probe.fetchval("SELECT pg_backend_pid()") != probe.get_server_pid()
+            finally:
+                probe.terminate()
+        return await asyncpg.connect(self._url, statement_cache_size=0 if self._behind_pooler else 100)

@@ -1,0 +1,37 @@
+CREATE FUNCTION shunter_insert_jobs(batch shunter_new_job[]) RETURNS bigint[] LANGUAGE plpgsql {HASH_JOINS} AS $$
+DECLARE
+    moment float8 := shunter_now();
+    seqs bigint[];
+BEGIN
+    WITH new AS MATERIALIZED (
+        SELECT j.*, coalesce(j.seq, nextval('shunter_jobs_seq_seq')) AS age,
+            coalesce(j.scheduled_at, moment + j.delay) AS due_at
+        FROM unnest(batch) WITH ORDINALITY j
+    ), kept AS (
+        INSERT INTO shunter_jobs (seq, id, created_at, scheduled_at, priority, train, origin, principal, roles,
+            subject_key, idempotency_key, parent_id, requeued_from, traceparent, input)
+        SELECT age, id, moment, due_at, priority, train, origin, principal, roles,
+            subject_key, idempotency_key, parent_id, requeued_from, traceparent, input
+        FROM new
+        ORDER BY idempotency_key, age  -- two replicas that write the same keys wait in one order, and cannot deadlock
+        ON CONFLICT (idempotency_key) WHERE idempotency_key IS NOT NULL DO NOTHING
+        RETURNING seq AS age
+    ), queued AS (
+        INSERT INTO shunter_queue (seq, rank, due_at, started_at, attempt, failures, losses, stage, holds,
+            cancel_requested, direct, train, subject_key, worker)
+        SELECT age, {rank[priority,age]}, greatest(due_at, moment), CASE WHEN stage = {RUNNING} THEN moment END,
+            (stage = {RUNNING})::integer, 0, 0,
+            CASE
+                WHEN stage <> {READY} THEN stage
+                WHEN due_at > moment THEN {FUTURE}
+                -- Parking needs no lock here: the job in front appears in the same commit.
+                WHEN subject_key IS NOT NULL AND row_number() OVER subject > 1 THEN {PARKED}
+                ELSE {READY}
+            END,
+            false, false, stage = {RUNNING}, train, subject_key, worker
+        FROM new JOIN kept USING (age)
+        WINDOW subject AS (PARTITION BY subject_key COLLATE "C", stage, due_at > moment ORDER BY priority DESC, age)
+    )
+    SELECT array_agg(kept.age ORDER BY new.ordinality) INTO seqs FROM new LEFT JOIN kept ON kept.age = new.age;
+    RETURN seqs;
+END $$;

@@ -1,0 +1,123 @@
+"""What passes between the store and the rest. Times are seconds since the epoch, by the database's clock.
+
+Postgres reads and writes these tuples as the composite types of `postgres/sql/types.sql`, field for field.
+"""
+
+from collections.abc import Sequence
+from enum import IntEnum, StrEnum
+from typing import NamedTuple, Protocol
+from uuid import UUID
+
+MAX_PRIORITY = 31
+RUN_NOW_PRIORITY = MAX_PRIORITY + 1
+SUSPECT_AFTER_LOSSES = 2
+
+
+class Stage(IntEnum):
+    """Where a job stands in the queue. Callers see the coarser `State`."""
+
+    STAGED = 0  # its deferring hook is running
+    FUTURE = 1  # not yet due
+    READY = 2
+    PARKED = 3  # due, but behind another job of its subject
+    SUSPECT = 4  # due, and may be what kills its workers
+    RUNNING = 5
+    HELD = 6  # failed, and keeping its subject until an operator decides
+
+
+class Origin(StrEnum):
+    ENQUEUE = "enqueue"
+    RUN = "run"
+    RUN_NOW = "run-now"
+    SCHEDULE = "schedule"
+
+
+class Action(StrEnum):
+    # The job ends in the state of that name.
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    # The job goes back to the queue, unless its cancellation was asked for.
+    RETRIED = "retried"
+    LOST = "lost"
+    RELEASED = "released"
+    # The job leaves the queue with no new outcome.
+    FREED = "freed"  # a held job lets its subject go
+    DISCARDED = "discarded"  # as if it had never been enqueued
+
+
+ENDS = frozenset({Action.SUCCEEDED, Action.FAILED, Action.CANCELLED})
+RETURNS = frozenset({Action.RETRIED, Action.LOST, Action.RELEASED})
+
+
+class NewJob(NamedTuple):
+    id: UUID
+    train: str
+    input: bytes
+    principal: str | None
+    roles: str | None
+    priority: int = 0
+    scheduled_at: float | None = None
+    delay: float = 0.0
+    idempotency_key: bytes | None = None
+    origin: str = Origin.ENQUEUE
+    parent_id: UUID | None = None
+    traceparent: str | None = None
+    requeued_from: UUID | None = None
+    subject_key: str | None = None
+    stage: int = Stage.READY  # the store makes that FUTURE or PARKED where it has to
+    worker: str | None = None  # of a direct run, which is written as RUNNING
+    seq: int | None = None  # an age that was allotted beforehand
+
+
+class Claimed(NamedTuple):
+    seq: int
+    id: UUID
+    train: str
+    input: bytes
+    attempt: int
+    failures: int
+    losses: int
+    keyed: bool
+    waited: float
+    scheduled_at: float
+    principal: str | None
+    roles: str | None
+    traceparent: str | None
+
+
+class Verdict(NamedTuple):
+    """What becomes of a job. It is fenced: it counts only if the job is still at that attempt and stage."""
+
+    seq: int
+    train: str
+    attempt: int
+    stage: int
+    action: str
+    output: bytes | None = None
+    error_code: str | None = None
+    error_message: str | None = None
+    error_type: str | None = None
+    error_text: str | None = None
+    error_traceback: str | None = None
+    due_in: float = 0.0
+
+
+class Demand(NamedTuple):
+    """The work that a worker has room for."""
+
+    worker: str
+    trains: Sequence[str]
+    slots: int
+    takes_suspect: bool
+
+
+class Exchange(NamedTuple):
+    stale: Sequence[int]  # verdicts that the fence stopped
+    overruled: Sequence[int]  # jobs that were cancelled instead of going back to the queue
+    claimed: Sequence[Claimed]
+    due_in: float | None  # when to ask again, if it is known
+
+
+class Signals(Protocol):
+    def __call__(self, signal: str, /) -> None: ...

@@ -1,0 +1,65 @@
+import time
+from collections.abc import Sequence
+from uuid import UUID
+
+from aiosqlite import Connection
+
+from shunter.store.records import RUN_NOW_PRIORITY, NewJob, Stage
+from shunter.store.sqlite.statements import fetch, insert_rows
+
+_JOBS = """shunter_jobs (seq, id, created_at, scheduled_at, priority, train, origin, principal, roles, subject_key,
+    idempotency_key, parent_id, requeued_from, traceparent, input)"""
+QUEUE = """shunter_queue (seq, rank, due_at, started_at, attempt, failures, losses, stage, holds, cancel_requested,
+    direct, train, subject_key, worker)"""
+
+
+async def allot_ages(driver: Connection, count: int) -> range:
+    [(last,)] = await fetch(
+        driver, "UPDATE sqlite_sequence SET seq = seq + ? WHERE name = 'shunter_jobs' RETURNING seq", count
+    )
+    return range(last - count + 1, last + 1)
+
+
+async def insert(driver: Connection, batch: Sequence[NewJob]) -> list[int | None]:
+    now = time.time()
+    taken = await _taken_keys(driver, [job.idempotency_key for job in batch if job.idempotency_key])
+    seqs: list[int | None] = []
+    job_rows, queue_rows = [], []
+    first_in_line: dict[str, int] = {}
+    for job, age in zip(batch, await allot_ages(driver, len(batch)), strict=True):
+        if job.idempotency_key in taken:
+            seqs.append(None)
+            continue
+        if job.idempotency_key:
+            taken.add(job.idempotency_key)
+        seqs.append(seq := job.seq or age)
+        due_at = now + job.delay if job.scheduled_at is None else job.scheduled_at
+        rank = ((RUN_NOW_PRIORITY - job.priority) << 56) + seq
+        stage, direct = job.stage, job.stage == Stage.RUNNING
+        if stage == Stage.READY and due_at > now:
+            stage = Stage.FUTURE
+        elif stage == Stage.READY and job.subject_key and first_in_line.setdefault(job.subject_key, rank) < rank:
+            stage = Stage.PARKED
+        job_rows.append((
+            seq, job.id.hex, now, due_at, job.priority, job.train, job.origin, job.principal, job.roles,
+            job.subject_key, job.idempotency_key, _hex(job.parent_id), _hex(job.requeued_from), job.traceparent,
+            job.input,
+        ))  # fmt: skip
+        queue_rows.append((
+            seq, rank, max(due_at, now), now if direct else None, direct, 0, 0, stage, False, False,
+            direct, job.train, job.subject_key, job.worker,
+        ))  # fmt: skip
+    await insert_rows(driver, _JOBS, job_rows)
+    await insert_rows(driver, QUEUE, queue_rows)
+    return seqs
+
+
+async def _taken_keys(driver: Connection, keys: Sequence[bytes]) -> set[bytes]:
+    if not keys:
+        return set()
+    statement = f"SELECT idempotency_key FROM shunter_jobs WHERE idempotency_key IN ({','.join('?' * len(keys))})"
+    return {key for (key,) in await fetch(driver, statement, *keys)}
+
+
+def _hex(value: UUID | None) -> str | None:
+    return value.hex if value else None

@@ -1,0 +1,108 @@
+"""How deep the queue is. Counting takes time, so a count is reused in proportion to what it cost."""
+
+import asyncio
+import json
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from prometheus_client import Metric
+from sqlalchemy import func, select
+
+from shunter.background import Errands
+from shunter.errors import Unavailable
+from shunter.metrics import gauge
+from shunter.store import Store
+from shunter.store.fragments import NOW
+from shunter.store.records import Stage
+from shunter.store.tables import outcomes, queue
+
+DEPTH_STATES = {
+    Stage.STAGED: "staged",
+    Stage.FUTURE: "scheduled",
+    Stage.READY: "ready",
+    Stage.SUSPECT: "ready",
+    Stage.PARKED: "blocked",
+    Stage.RUNNING: "running",
+}
+_CHEAP = 0.05  # a count that takes less is made afresh for every reader
+_REUSE_PER_SECOND_OF_WORK = 50
+_DUTY_SECONDS = 90
+
+
+@dataclass
+class TrainCount:
+    depth: Counter[str] = field(default_factory=lambda: Counter(dict.fromkeys(DEPTH_STATES.values(), 0)))
+    oldest_age: float = 0  # of a job that is due and has not started
+    dead_letters: int = 0
+
+
+class Census:
+    def __init__(self, store: Store, trains: Iterable[str], errands: Errands) -> None:
+        self._store = store
+        self._trains = trains
+        self._errands = errands
+        self._latest: dict[str, TrainCount] | None = None
+        self._counted_at = self._cost = 0.0
+        self._counting: asyncio.Task[dict[str, TrainCount]] | None = None
+        self._report: list[Metric] = []
+        self._reports_until = 0.0
+
+    async def counts(self) -> dict[str, TrainCount]:
+        """Exact while the queue is small. For a large one, the last count, while a new one is made if it is due."""
+        cheap = self._latest is None or self._cost < _CHEAP
+        due = cheap or time.monotonic() - self._counted_at > _REUSE_PER_SECOND_OF_WORK * self._cost
+        if due and (self._counting is None or self._counting.done()):
+            self._counting = self._errands.start(self._count())
+        assert self._counting
+        return await asyncio.shield(self._counting) if cheap or self._latest is None else self._latest
+
+    async def prepare_report(self) -> None:
+        """Call before a scrape. Only one of the replicas that are scraped reports, so that a sum is right."""
+        try:
+            if not await self._store.cluster.take_duty("census", _DUTY_SECONDS):
+                self._report = []
+                return
+            counts, paused = await self.counts(), await self._store.lookup.paused_trains()
+            members = await self._store.cluster.members()
+        except Unavailable:
+            self._report = []
+            return
+        workers = Counter(train for member in members for train in json.loads(member.trains))
+        depths = {(name, state): n for name, count in counts.items() for state, n in count.depth.items()}
+        per_train = (
+            ("shunter_queue_oldest_age_seconds", "Longest wait of a due job.", lambda name: counts[name].oldest_age),
+            ("shunter_dead_letters", "Failed jobs that await a decision.", lambda name: counts[name].dead_letters),
+            ("shunter_workers", "Live workers that know the train.", lambda name: workers[name]),
+            ("shunter_train_paused", "Whether the train is paused.", lambda name: name in paused),
+        )
+        self._report = [
+            gauge("shunter_queue_depth", "Jobs that have not ended.", ("train", "state"), depths),
+            *(gauge(name, help, ("train",), {(t,): read(t) for t in counts}) for name, help, read in per_train),
+        ]
+        self._reports_until = time.monotonic() + _DUTY_SECONDS
+
+    def gauges(self) -> Iterator[Metric]:
+        if time.monotonic() < self._reports_until:
+            yield from self._report
+
+    async def _count(self) -> dict[str, TrainCount]:
+        started = time.monotonic()
+        depths = select(*queue.c["train", "stage"], func.count(), NOW - func.min(queue.c.due_at))
+        dead = select(outcomes.c.train, func.count()).where(
+            outcomes.c.state == "failed", outcomes.c.closed_at.is_(None)
+        )
+        counts = {name: TrainCount() for name in self._trains}
+        async with self._store.database.reads.borrow(unhurried=self._cost >= _CHEAP) as link:
+            for train, stage, number, age in await link.sql.execute(depths.group_by(queue.c.stage, queue.c.train)):
+                count = counts.setdefault(train, TrainCount())
+                if state := DEPTH_STATES.get(stage):
+                    count.depth[state] += number
+                if state in ("ready", "blocked"):
+                    count.oldest_age = max(count.oldest_age, age)
+            for train, number in await link.sql.execute(dead.group_by(outcomes.c.train)):
+                counts.setdefault(train, TrainCount()).dead_letters = number
+        self._latest, self._counted_at = counts, time.monotonic()
+        self._cost = self._counted_at - started
+        return counts

@@ -1,0 +1,58 @@
+import time
+
+from sqlalchemy import delete, exists, select
+
+from shunter.jobs import State
+from shunter.metrics import Metrics
+from shunter.settings import Settings
+from shunter.store import Store
+from shunter.store.fragments import NOW
+from shunter.store.tables import attempts, endings, jobs, junctions, outcomes, progress, queue
+
+_BATCH = 1000
+_ENDS_BETWEEN_TIDYING = 50_000
+
+
+class Pruner:
+    """Removes jobs that are past their retention, a small batch at a time, resting as long as it works."""
+
+    def __init__(self, store: Store, settings: Settings) -> None:
+        self._database = store.database
+        self._periods = {
+            State.SUCCEEDED: settings.keep_succeeded,
+            State.CANCELLED: settings.keep_cancelled,
+            State.FAILED: settings.keep_failed,
+        }
+
+    async def step(self) -> float | None:
+        started = time.monotonic()
+        pruned = [await self._prune(state, period) for state, period in self._periods.items()]
+        return time.monotonic() - started if _BATCH in pruned else None
+
+    async def _prune(self, state: State, period: float) -> int:
+        still_needed = [exists().where(table.c.seq == outcomes.c.seq) for table in (endings, queue)]
+        expired = select(outcomes.c.seq).where(
+            outcomes.c.state == state, outcomes.c.closed_at < select(NOW - period).scalar_subquery()
+        )
+        expired = expired.where(~(still_needed[0] | still_needed[1])).order_by(outcomes.c.closed_at).limit(_BATCH)
+        if not await self._database.read(expired.limit(1)):
+            return 0
+        async with self._database.transaction() as link:
+            seqs = list(await link.sql.scalars(expired.with_for_update(of=outcomes, skip_locked=True)))
+            for table in (outcomes, attempts, junctions, progress, jobs):
+                await link.sql.execute(delete(table).where(table.c.seq.in_(seqs)))
+        return len(seqs)
+
+
+class QueueTidier:
+    """Autovacuum comes by once a minute at best. Till then, every claim would wade through dead rows."""
+
+    def __init__(self, store: Store, metrics: Metrics) -> None:
+        self._database = store.database
+        self._finished = metrics.finished
+        self._tidied_at = 0
+
+    async def step(self) -> None:
+        if (finished := sum(self._finished.values())) - self._tidied_at >= _ENDS_BETWEEN_TIDYING:
+            self._tidied_at = finished
+            await self._database.tidy_queue()

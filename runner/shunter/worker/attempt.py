@@ -1,0 +1,140 @@
+"""One attempt at a job, from its claim until its verdict is stored."""
+
+import asyncio
+from collections.abc import Sequence
+from datetime import datetime
+from enum import Enum, auto
+from typing import TYPE_CHECKING
+from uuid import UUID
+
+from shunter.admission.batch import Result
+from shunter.admission.options import Options
+from shunter.background import despite_outages
+from shunter.catalog import TrainSpec
+from shunter.errors import Unavailable
+from shunter.execution.failure import Failure
+from shunter.execution.run import Run
+from shunter.jobs import Accepted, to_datetime
+from shunter.principal import Principal, stored_principal
+from shunter.store.journal import JunctionEntry, ProgressEntry
+from shunter.store.records import Claimed, Verdict
+from shunter.train import TrainName
+from shunter.worker.children import as_parent, enqueue_children
+
+if TYPE_CHECKING:
+    from shunter.worker import Worker
+
+_PROGRESS_INTERVAL = 0.2
+
+
+class Stop(Enum):
+    CANCEL = auto()
+    TIMEOUT = auto()
+    SHUTDOWN = auto()
+    LEASE = auto()
+
+
+class Attempt(Run):
+    # Defaults live on the class, so that a short job pays for none of them.
+    task: asyncio.Task[None] | None = None
+    started_at: float | None = None  # by the monotonic clock
+    stop_reason: Stop | None = None
+    told_to_stop = False
+    verdict: Verdict
+    exception: BaseException | None = None
+    direct = False
+    settlement: asyncio.Future[Verdict | Unavailable | None] | None = None
+    unwritten_progress: tuple[int, int | None] | None = None
+    _kept_junctions: dict[tuple[str, int], bytes] | None = None
+
+    def __init__(self, worker: "Worker", train: TrainSpec, job: Claimed) -> None:
+        self._worker = worker
+        self.train = train
+        self.job = job
+
+    @property
+    def job_id(self) -> UUID:
+        return UUID(int=self.job.id.int)  # asyncpg has a subclass of its own
+
+    @property
+    def attempt(self) -> int:
+        return self.job.attempt
+
+    @property
+    def principal(self) -> Principal | None:
+        return stored_principal(self.job.principal, self.job.roles)
+
+    @property
+    def scheduled_at(self) -> datetime:
+        return to_datetime(self.job.scheduled_at)
+
+    def stop(self, reason: Stop) -> None:
+        """May be called from any thread. The first reason stands."""
+        if self.stop_reason is None:
+            self.stop_reason = reason
+            self._worker.loop.call_soon_threadsafe(self._interrupt)
+
+    def check_cancelled(self) -> bool:
+        self.told_to_stop = self.stop_reason is not None
+        return self.told_to_stop
+
+    async def settled(self) -> Verdict | None:
+        """For a direct run: its verdict once that is stored, or None if another got there first."""
+        assert self.settlement
+        if isinstance(result := await asyncio.shield(self.settlement), Unavailable):
+            raise Unavailable(result.detail)
+        return result
+
+    def report_progress(self, done: int, total: int | None) -> None:
+        write_is_due, self.unwritten_progress = self.unwritten_progress is not None, (done, total)
+        if not write_is_due:
+            loop = self._worker.loop
+            loop.call_soon_threadsafe(loop.call_later, _PROGRESS_INTERVAL, self.write_progress)
+
+    def write_progress(self) -> asyncio.Future[bool | None] | None:
+        progress, self.unwritten_progress = self.unwritten_progress, None
+        if progress is None:
+            return None
+        writing = self._worker.store.journal.record(ProgressEntry(self.job.seq, self.attempt, *progress))
+        writing.add_done_callback(lambda done: done.cancelled() or done.exception())  # an outage may lose progress
+        return writing
+
+    async def begin_junction(self, name: str, occurrence: int) -> bytes | None:
+        journal = self._worker.store.journal
+        if self._kept_junctions is None and self.attempt > 1:
+            self._kept_junctions = await despite_outages(lambda: journal.finished_junctions(self.job.seq))
+        if self._kept_junctions and (kept := self._kept_junctions.pop((name, occurrence), None)) is not None:
+            return kept
+        if self.stop_reason is None:
+            await self._record(JunctionEntry(self.job.seq, self.attempt, name, occurrence))
+        if self.check_cancelled():
+            raise asyncio.CancelledError
+        return None
+
+    async def end_junction(self, name: str, occurrence: int, outcome: bytes | Failure) -> None:
+        place = (self.job.seq, self.attempt, name, occurrence)
+        if isinstance(outcome, Failure):
+            text = outcome.type and f"{outcome.type}: {outcome.text}"
+            await self._record(JunctionEntry(*place, None, outcome.message if outcome.final else "It failed.", text))
+        elif len(outcome) > (limit := self._worker.settings.max_request_body_bytes):
+            raise ValueError(f"The result of the junction {name} is over the {limit} bytes that can be kept.")
+        else:
+            await asyncio.shield(self._worker.errands.start(self._record(JunctionEntry(*place, outcome))))
+
+    async def enqueue(self, train: TrainName, items: Sequence[tuple[object, Options]]) -> list[Result]:
+        caller = as_parent(self.principal, self.job_id, self.job.traceparent)
+        return await enqueue_children(self._worker.admission, train, items, caller)
+
+    async def activate(self, schedule: str, input: object) -> Accepted | None:
+        raise RuntimeError("Only a schedule's run can activate a dependent.")
+
+    async def _record(self, entry: JunctionEntry) -> None:
+        cancel_requested = await despite_outages(lambda: self._worker.store.journal.record(entry))
+        if cancel_requested is not False:
+            self.stop(Stop.CANCEL if cancel_requested else Stop.LEASE)
+
+    def _interrupt(self) -> None:
+        # One that has not started yet sees the reason when it does.
+        if self.task and self.started_at is not None:
+            self.told_to_stop |= self.train.is_async
+            self.task.cancel()

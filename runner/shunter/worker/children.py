@@ -1,0 +1,47 @@
+"""The jobs that a run enqueues. They are trusted, commit at once, and wait out a database outage."""
+
+import asyncio
+from collections.abc import Sequence
+from uuid import UUID
+
+from shunter.admission import Admission
+from shunter.admission.batch import Result, enqueue_batch
+from shunter.admission.options import Options
+from shunter.background import OUTAGE_RETRY, despite_outages
+from shunter.errors import Unavailable
+from shunter.execution.run import DetachedRun
+from shunter.principal import Caller, Principal, TrustedScope
+from shunter.train import TrainName
+
+_CHUNK = 2000
+
+
+async def enqueue_children(
+    admission: Admission, train: TrainName, items: Sequence[tuple[object, Options]], caller: Caller
+) -> list[Result]:
+    """Every item has an idempotency key, so a chunk can be sent again."""
+    with admission.counting_refusals(train):
+        spec = await admission.find(train, caller)
+    results: list[Result] = []
+    while chunk := items[len(results) : len(results) + _CHUNK]:
+        answers = await despite_outages(lambda: enqueue_batch(admission, spec, chunk, caller))
+        if any(isinstance(answer, Unavailable) for answer in answers):
+            await asyncio.sleep(OUTAGE_RETRY)
+        else:
+            results += answers
+    return results
+
+
+def as_parent(principal: Principal | None, job_id: UUID | None, traceparent: str | None = None) -> Caller:
+    return Caller(principal, TrustedScope(), job_id, traceparent)
+
+
+class DetachedParent(DetachedRun):
+    """What `app.bus.run` gives a train while Shunter is running."""
+
+    def __init__(self, admission: Admission) -> None:
+        super().__init__()
+        self._admission = admission
+
+    async def enqueue(self, train: TrainName, items: Sequence[tuple[object, Options]]) -> list[Result]:
+        return await enqueue_children(self._admission, train, items, as_parent(None, None))

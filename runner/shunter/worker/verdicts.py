@@ -1,0 +1,61 @@
+"""What becomes of a job when an attempt does not simply succeed."""
+
+import logging
+
+from shunter.execution.failure import Failure, NotDelivered, failure_of
+from shunter.jobs import ErrorCode
+from shunter.store.lookup import AnyRow
+from shunter.store.records import SUSPECT_AFTER_LOSSES, Action, Stage, Verdict
+from shunter.train import Backoff
+from shunter.worker.attempt import Attempt, Stop
+
+log = logging.getLogger("shunter.worker")
+
+_LOST = Failure(ErrorCode.WORKER_LOST, "The worker that ran the job was lost.", final=True)
+_REDELIVERY = Backoff(first=0.5, longest=15)
+
+
+def judge(attempt: Attempt, output: bytes | None, error: BaseException | None, max_output: int) -> Verdict:
+    job, policy, reason = attempt.job, attempt.train.policy, attempt.stop_reason
+    fence = (job.seq, job.train, job.attempt, Stage.RUNNING)
+
+    if reason is Stop.CANCEL:
+        return Verdict(*fence, Action.CANCELLED)
+    if reason is Stop.TIMEOUT:
+        failure = Failure(ErrorCode.TRAIN_TIMEOUT, f"The train ran past its timeout of {policy.timeout:g} s.")
+    elif reason and (output is None or attempt.told_to_stop):
+        if not attempt.direct and not (policy.at_most_once and attempt.started_at is not None):
+            return Verdict(*fence, Action.RELEASED)
+        failure = _LOST
+    elif isinstance(error, NotDelivered) and not attempt.direct:
+        log.warning("The job could not be handed to its executor, and goes back to the queue: %s", error)
+        return Verdict(*fence, Action.RELEASED, due_in=_REDELIVERY.delay(job.attempt - job.failures - 1))
+    elif error is not None:
+        failure = failure_of(error)
+    elif output is not None and len(output) > max_output:
+        message = f"The train's output is {len(output)} bytes, over the {max_output} of max_request_body_bytes."
+        failure = Failure(ErrorCode.TRAIN_FAILED, message, final=True)
+    else:
+        return Verdict(*fence, Action.SUCCEEDED, output)
+
+    retry = not (failure.final or attempt.direct) and job.failures < policy.retries
+    due_in = policy.backoff.delay(job.failures) if retry else 0.0
+    log.log(
+        logging.INFO if failure.code == ErrorCode.TRAIN_REFUSED else logging.WARNING,
+        "Attempt %d ended as %s%s: %s",
+        *(
+            job.attempt,
+            failure.code,
+            f", with a retry in {due_in:.1f} s" if retry else "",
+            failure.text or failure.message,
+        ),
+        exc_info=error if failure.traceback else None,
+    )
+    return Verdict(*fence, Action.RETRIED if retry else Action.FAILED, None, *failure[:5], due_in)
+
+
+def judge_orphan(job: AnyRow) -> Verdict:
+    """A job that was running on a worker whose lease has ended."""
+    gives_up = job.only_once or job.losses >= SUSPECT_AFTER_LOSSES
+    action = Action.FAILED if gives_up else Action.LOST
+    return Verdict(job.seq, job.train, job.attempt, job.stage, action, None, _LOST.code, _LOST.message)

@@ -1,0 +1,41 @@
+from decimal import Decimal
+
+from shunter import State
+from shunter.demo import app
+from shunter.testing import sandbox
+
+
+async def test_bookings_run_in_order_and_an_overdraft_is_refused(database_url):
+    async with sandbox(app, database_url=database_url) as queue:
+        for amount in ("10.00", "-25.00", "-4.50"):
+            await app.enqueue("accounts.book", {"account": "savings", "amount": amount})
+        await queue.drain()
+        first, overdraft, last = await queue.jobs()
+    assert (first.output.balance, last.output.balance) == (Decimal("10.00"), Decimal("5.50"))
+    assert (overdraft.state, overdraft.error.message) == (State.FAILED, "The account would be overdrawn.")
+
+
+async def test_a_jammed_report_resumes_after_its_last_page(database_url):
+    async with sandbox(app, database_url=database_url) as queue:
+        accepted = await app.enqueue("reports.print", {"pages": 2, "jam_on_page": 2})
+        await queue.drain()
+        job = await app.job(accepted.id)
+    assert (job.output, job.progress.done) == ("Printed 2 pages.", 2)
+    assert [(step.attempt, step.occurrence, step.state) for step in job.junctions] == [
+        (1, 1, "succeeded"),
+        (1, 2, "failed"),
+        (2, 2, "succeeded"),
+    ]
+
+
+def test_a_served_demo_takes_a_job_to_its_output_and_stops_cleanly(start, database_url):
+    server = start("serve", "shunter.demo:app", database_url=database_url).ready()
+    alice = server.client()
+    accepted = alice.post("/v1/trains/passwords.hash/enqueue", json={"password": "hunter2", "salt": "12345678"})
+    job = alice.get(accepted.headers["location"], params={"wait": 30}).json()
+    assert (job["state"], job["input"]["password"], len(job["output"])) == ("succeeded", "**********", 128)
+    assert alice.post("/v1/trains/words.count/run", json={"TEXT": "a b a"}).json()["output"]["words"] == 3
+    assert [listed["train"] for listed in alice.get("/v1/jobs").json()["items"]] == ["words.count", "passwords.hash"]
+    assert len(alice.get("/v1/trains").json()["items"]) == 4
+    assert 'shunter_queue_depth{state="ready",train="words.count"} 0.0' in server.metrics()
+    assert server.terminate() == 0
