@@ -57,3 +57,8 @@ def test_a_body_that_is_not_an_array_is_refused(body):
 def test_too_many_items_are_refused(body):
     with pytest.raises(RequestTooLarge, match="2 items"):
         split_batch(body, 2)
+
+
+def test_megabytes_of_nesting_are_refused_without_being_followed_to_the_end():
+    with pytest.raises(InvalidRequest, match="64 levels"):
+        split_batch(b'[{"input":' + b"[1," * 400_000 + b"1" + b"]" * 400_000 + b"}]", 2)

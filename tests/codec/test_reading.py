@@ -240,7 +240,7 @@ def test_a_before_validator_may_consume_a_key_that_is_no_field():
         (b'{"price": ' + b"9" * 400 + b"}", "price", "finite"),
         (b'{"data": ' + b"9" * 5000 + b"}", "data", "too many digits"),
         (rb'{"name": "\ud800"}', "name", "surrogate"),
-        (rb'{"data": {"\udc00": 1}}', r"data.\udc00", "surrogate"),
+        (rb'{"data": {"\udc00": 1}}', "data", "surrogate"),
         (b'{"name": "\xff"}', "", "UTF-8"),
         ('{"name": "a"}'.encode("utf-16"), "", "UTF-16"),
         (b'{"name": "a",\n}', "", "line"),
@@ -298,7 +298,8 @@ def test_a_validator_that_crashes_is_a_refusal_and_is_logged(caplog):
 
 
 def test_a_flood_of_errors_gives_a_short_refusal():
-    assert len(refused(holding(list[int]), {"value": ["x"] * 1000})) == 20
+    assert len(refused(Order, dict.fromkeys(range(1000)))) == 20
+    assert list(refused(holding(list[int]), {"value": [1] + ["x"] * 1000})) == ["value.1"]
 
 
 class Add(BaseModel):

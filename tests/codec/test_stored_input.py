@@ -3,6 +3,7 @@ import itertools
 import threading
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from pathlib import Path
 from typing import Annotated, Any
 from uuid import UUID, uuid4
 
@@ -13,6 +14,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     Field,
+    SecretStr,
     WrapValidator,
     create_model,
     model_validator,
@@ -256,3 +258,27 @@ def test_a_requeue_keeps_old_defaults_and_freezes_new_ones():
 )
 def test_two_inputs_are_the_same_if_their_json_is(first, second, same):
     assert same_input(*(store(Event, b'{"data": %b}' % data) for data in (first, second))) is same
+
+
+def test_a_models_own_settings_and_hooks_still_apply():
+    class Tidy(BaseModel, str_strip_whitespace=True, use_enum_values=True, validate_assignment=True):
+        name: str
+        children: "list[Tidy]" = []
+        _length: int = 0
+
+        def model_post_init(self, context):
+            self._length = len(self.name)
+
+    value = run(Tidy, {"NAME": " a ", "children": [{"name": " bb "}]})
+    assert (value.name, value.children[0]._length) == ("a", 2)
+    with pytest.raises(ValueError, match="name"):
+        value.name = 1
+
+
+def test_the_stored_form_in_the_manual_can_be_read():
+    manual = (Path(__file__).parents[2] / "docs/inputs.md").read_bytes()
+    stored = manual.split(b"```text\n")[1].split(b"\n```")[0]
+    value = InputCodec(create_model("Account", name=str, password=SecretStr, id=Generated)).load(stored)
+    assert (value.password.get_secret_value(), value.model_fields_set) == ("hunter2", {"name", "password"})
+    assert shown(stored) == {"name": "Ada", "password": "**********", "id": "8a794e0e-c8f8-4584-a088-dc69fd0d2d02"}
+    assert str(value.id) == shown(stored)["id"]

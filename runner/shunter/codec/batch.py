@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
 import msgspec
 
-from shunter.codec.syntax import checked, decode, dotted, trim
+from shunter.codec.syntax import MAX_DEPTH, checked, decode, dotted, trim
 from shunter.errors import InvalidInput, InvalidRequest, RequestTooLarge
 
 
@@ -18,6 +19,8 @@ class BatchItem(NamedTuple):
 
 _NOT_AN_ARRAY = "A batch must be a JSON array."
 _MAX_MEMBERS = 32
+_MAX_OPTION_BYTES = 65_536
+_MAX_DEEP_STEPS = 300_000  # through nesting that no input may have; each step is slow
 _FEW_COMMAS = 250_000  # bounds what msgspec builds before the items can be counted
 
 _as_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
@@ -50,10 +53,8 @@ def split_batch(body: bytes, max_items: int) -> list[BatchItem | InvalidRequest]
 
 def _items(text: bytes, most: int) -> list[bytes]:
     if text.count(b",") <= _FEW_COMMAS:
-        try:
+        with suppress(ValueError, RecursionError):
             return list(map(bytes, _as_items(text)[:most]))
-        except (ValueError, RecursionError):
-            pass
     return list(islice(_split(text), most))
 
 
@@ -69,6 +70,8 @@ def _item(text: bytes) -> BatchItem | InvalidRequest:
     body = members.pop("input", b"{}")
     options = {}
     for name, option in members.items():
+        if len(option) > _MAX_OPTION_BYTES:
+            return InvalidRequest(f"The item's {dotted([name])} is too long.")
         try:
             options[name] = decode(checked(option) if option[0] in b"[{" else option)
         except (ValueError, InvalidInput):
@@ -77,13 +80,12 @@ def _item(text: bytes) -> BatchItem | InvalidRequest:
 
 
 def _members(text: bytes) -> dict[str, bytes]:
-    try:
-        members = {name: bytes(value) for name, value in _as_members(text).items()}
-        # A repeated member takes its colon with it.
-        if len(members) <= _MAX_MEMBERS and text.count(b":") == len(members) + b"".join(members.values()).count(b":"):
-            return members
-    except (ValueError, RecursionError):
-        pass
+    if len(text) <= _FEW_COMMAS:
+        with suppress(ValueError, RecursionError):
+            members = {name: bytes(value) for name, value in _as_members(text).items()}
+            colons = len(members) + b"".join(members.values()).count(b":")
+            if len(members) <= _MAX_MEMBERS and colons == text.count(b":"):  # a repeat takes its colon with it
+                return members
     members = {}
     for piece in _split(text):
         if not (found := _MEMBER.fullmatch(piece)):
@@ -100,9 +102,12 @@ def _members(text: bytes) -> dict[str, bytes]:
 def _split(text: bytes) -> Iterator[bytes]:
     """The members of an array or an object, found by brackets and quotes alone. ValueError if those do not pair."""
     start = position = 1
-    depth = 0
+    depth = deep_steps = 0
     while found := (_NESTED if depth else _TOP).match(text, position):
         stop, position = found[1], found.end()
+        deep_steps += depth > MAX_DEPTH + 1
+        if deep_steps > _MAX_DEEP_STEPS:
+            raise InvalidRequest(f"The batch cannot be split: much of it is nested past {MAX_DEPTH} levels.")
         if stop[0] in b"[{":
             depth += len(stop)
         elif depth:

@@ -16,9 +16,9 @@ from shunter.codec.envelope import Default, TooLarge
 from shunter.codec.flatten import flatten, within
 from shunter.codec.masks import members
 from shunter.codec.restore import restore
-from shunter.codec.shapes import Choice, Field, Items, Leaf, Mapping, Record, Shape, follow
+from shunter.codec.shapes import Choice, Field, Items, Leaf, Mapping, Record, Shape, follow, shape_at
 from shunter.codec.spelling import Speller, find, place
-from shunter.codec.syntax import Path, decode, encode
+from shunter.codec.syntax import Path, decode, encode, refusal
 from shunter.codec.validator import Reading
 
 _NOT_DATA = "regenerate"  # the kind of a default, such as a lock, that cannot be stored
@@ -31,8 +31,7 @@ class Replay(Reading):
         self._defaults = defaults
         self._classes = classes
 
-    def begin(self, steps: int) -> None:
-        self.steps_left = steps
+    def begin(self) -> None:
         self.objects: list[Any] = []
         self._frozen = _by_field(default for default in self._defaults if default.way == "factory")
 
@@ -46,7 +45,10 @@ class Replay(Reading):
         if default.kind == _NOT_DATA:
             return generate()
         data = decode(encode(default.data)) if isinstance(default.data, dict | list) else default.data
-        return restore(data, default.kind, self._classes)
+        try:
+            return restore(data, default.kind, self._classes)
+        except ValueError:
+            raise refusal(path_of(default), "The default that was generated can no longer be read") from None
 
     def patch(self, value: Any) -> None:
         """Puts frozen defaults into the models that user code built, whose factories ran out of reach."""
@@ -63,8 +65,8 @@ class Recording(Replay):
         super().__init__(defaults, classes)
         self._used, self._limit = limit - room, limit
 
-    def begin(self, steps: int) -> None:
-        super().begin(steps)
+    def begin(self) -> None:
+        super().begin()
         self.recorded: list[Default] = []
         self._size = self._used
 
@@ -157,10 +159,7 @@ def gaps_in(node: Any, shape: Shape, speller: Speller, path: Path = ()) -> Itera
                 yield from gaps_in(found[1], field.shape, speller, path + found[0])
     elif isinstance(shape, Items | Mapping):
         for key, child in members(node):
-            if isinstance(child, dict | list):
-                inner = (
-                    shape.values if isinstance(shape, Mapping) else shape.at(key if type(key) is int else 0, len(node))
-                )
+            if isinstance(child, dict | list) and (inner := shape_at(shape, node, key)):
                 yield from gaps_in(child, inner, speller, (*path, key))
 
 

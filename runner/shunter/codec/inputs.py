@@ -75,10 +75,7 @@ class InputCodec(Generic[M]):
             if _identical(copy, value):
                 return copy, self._store(copy, text, Header(defaults=defaults), stored_limit)
         # Validating its JSON gives something else, so the value itself is stored beside the JSON.
-        try:
-            state, kind = flatten(value)
-        except ValueError as error:
-            raise refusal((), str(error)) from None
+        state, kind = _snapshot(value)
         header = Header(defaults=writer.defaults, kind=kind, state=state, applied=self._user_code)
         stored = self._store(value, text, header, stored_limit)
         return self.load(stored), stored
@@ -102,7 +99,7 @@ class InputCodec(Generic[M]):
         value, defaults = self._adapt(self._reader_for(header), text, header.defaults, stored_limit)
         renewed = Header(defaults=defaults, secrets=header.secrets)
         if header.kind is not None:
-            renewed.state, renewed.kind = flatten(value)
+            renewed.state, renewed.kind = _snapshot(value)
             renewed.applied = header.applied
         return value, self._store(value, text, renewed, stored_limit)
 
@@ -222,6 +219,13 @@ def _capped(stored: bytes, limit: int) -> bytes:
     if len(stored) > limit:
         raise TooLarge(len(stored))
     return stored
+
+
+def _snapshot(value: BaseModel) -> tuple[Any, Any]:
+    try:
+        return flatten(value)
+    except ValueError as error:
+        raise refusal((), str(error)) from None
 
 
 def _with_sent(text: bytes, defaults: list[Default]) -> bytes:

@@ -6,7 +6,7 @@ A mask is `True` (hide this), `[mask]` (the same for every member), `{key or ind
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from shunter.codec.shapes import Choice, Items, Leaf, Link, Mapping, Record, Shape, candidates
+from shunter.codec.shapes import Choice, Leaf, Link, Record, Shape, candidates, shape_at
 from shunter.codec.syntax import leaves
 
 HIDDEN = "**********"
@@ -58,15 +58,10 @@ def mask_by_shape(node: Any, shapes: Iterable[Shape]) -> Any:
 
 def _shapes_at(shapes: Iterable[Shape], node: Any, key: str | int) -> Iterable[Shape]:
     for shape in shapes:
-        if isinstance(shape, Items) and isinstance(key, int):
-            yield shape.at(key, len(node))
-        elif isinstance(shape, Mapping):
-            yield shape.values
-        elif isinstance(shape, Record) and isinstance(key, str):
-            folded = key.casefold()
-            member = shape.members.get(folded)
-            yield member.shape if member else shape.extras
-            yield from (field.shape for field in shape.fields if not member and field.name.casefold() == folded)
+        if inner := shape_at(shape, node, key):
+            yield inner
+        elif isinstance(shape, Record):  # a generated default is shown by its fields' names, not their aliases
+            yield from (field.shape for field in shape.fields if field.name == key)
 
 
 def mask_by_text(node: Any, secrets: set[str]) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 from pydantic import ValidationError
+from pydantic_core import SchemaValidator
 
 from shunter.codec import schemas
 from shunter.codec.envelope import TooLarge
@@ -14,23 +15,24 @@ from shunter.codec.schemas import Schema
 from shunter.codec.shapes import shape_of
 from shunter.codec.spelling import Speller
 from shunter.codec.syntax import decode_exactly, encode, refusal
-from shunter.codec.validator import Reading, build_validator, reading, recursive_unions
+from shunter.codec.unions import Effort, looping_definitions
+from shunter.codec.validator import Reading, harden, reading
 from shunter.errors import InvalidInput
 
 log = logging.getLogger("shunter.codec")
-
-_SPARE_STEPS = 5_000
 
 
 class Reader:
     def __init__(self, schema: Schema, without: Collection[str] = ()) -> None:
         nodes = list(schemas.nodes(schema))
         self.shape = shape_of(schema)
-        self.validate = build_validator(schema, without).validate_json
+        hardened = harden(schema, without)
+        self.validate = SchemaValidator(hardened, _use_prebuilt=False).validate_json
+        self._effort = Effort(hardened) if looping_definitions(schema) else None
         self._has_decimals = any(node["type"] == "decimal" for node in nodes)
-        self._spells_first = _may_pass_misspelled(schema)
+        self._spells_first = self._effort is not None or _may_pass_misspelled(schema)
         # Does text that `validate` accepts need nothing more?
-        self.is_direct = not (self._has_decimals or self._spells_first or recursive_unions(schema))
+        self.is_direct = not (self._has_decimals or self._spells_first)
 
     def read(self, text: bytes, context: Reading) -> Any:
         """The value, or InvalidInput. Text that fits as it is spelled is validated once and never walked."""
@@ -55,7 +57,7 @@ class Reader:
             reading.reset(token)
 
     def _attempt(self, text: bytes, context: Reading) -> Any:
-        context.begin(len(text) + _SPARE_STEPS)
+        context.begin()
         return self.validate(text)
 
     def _respelled(self, text: bytes, *, quote_decimals: bool = False) -> bytes:
@@ -63,6 +65,8 @@ class Reader:
         fit = Speller(quote_decimals=quote_decimals).fit(self.shape, document)
         if fit.fault:
             raise refusal(*fit.fault)
+        if self._effort:
+            self._effort.check(fit.node)
         return text if fit.node is document else encode(fit.node)
 
 
@@ -89,7 +93,7 @@ def _may_pass_misspelled(schema: Schema) -> bool:
             aliases = [spec["validation_alias"] for _, spec in schemas.fields_of(node) if "validation_alias" in spec]
             found |= not schemas.refuses_unknown(node, config)
             found |= any(config.get("validate_by_name") or not isinstance(alias, str) for alias in aliases)
-        elif node["type"] in ("function-before", "function-wrap") and schemas.user_validator(node):
+        elif schemas.sees_raw_input(node):
             found |= any(inner["type"] in (*schemas.RECORDS, "definition-ref") for inner in schemas.nodes(node))
         found |= schemas.has_own_init(node) or node.get("on_error", "raise") != "raise"
         return node

@@ -11,7 +11,6 @@ from pydantic_core.core_schema import ErrorType
 from shunter.codec.shapes import ANYTHING, LABEL, Choice, Items, Mapping, Record, Shape, follow
 from shunter.codec.spelling import UNKNOWN_FIELD
 from shunter.codec.syntax import decode_exactly, dotted, leaves
-from shunter.codec.validator import STEP_LABEL
 from shunter.errors import FieldError, InvalidInput
 
 _MAX_ERRORS = 20
@@ -34,11 +33,9 @@ _REWORDED = {
 
 
 def explain(error: ValidationError, shape: Shape, text: bytes) -> InvalidInput:
-    found: dict[FieldError, None] = {}
-    details = (detail for detail in error.errors(include_url=False) if STEP_LABEL not in detail["loc"])
-    for detail, _ in zip(details, range(_MAX_ERRORS), strict=False):
-        found[FieldError(dotted(_path(shape, detail["loc"])), _reason(detail, text))] = None
-    return InvalidInput(list(found))
+    details = error.errors(include_url=False)[:_MAX_ERRORS]
+    found = (FieldError(dotted(_path(shape, detail["loc"])), _reason(detail, text)) for detail in details)
+    return InvalidInput(list(dict.fromkeys(found)))
 
 
 def _path(shape: Shape, location: Iterable[str | int]) -> Iterable[str | int]:

@@ -7,7 +7,8 @@ from typing import Any
 Schema = dict[str, Any]
 
 RECORDS = ("model-fields", "typed-dict", "dataclass-args", "named-tuple")
-WRAPPERS = ("function-before", "function-after", "function-wrap")
+COLLECTIONS = ("list", "set", "frozenset", "deque", "generator")
+MAPPINGS = ("dict", "frozendict", "ordered-dict", "counter")
 
 _CHILDREN = (
     *("schema", "items_schema", "keys_schema", "values_schema", "extras_schema", "fields", "choices", "steps"),
@@ -30,6 +31,13 @@ def rewrite(schema: Schema, change: Callable[[Schema, Schema], Schema], config: 
         return {name: copy(member) for name, member in child.items()}
 
     return change({key: copy(value) if key in _CHILDREN else value for key, value in schema.items()}, config)
+
+
+def in_place_of(node: Schema, replacement: Any) -> Schema:
+    """The replacement, under the reference by which other nodes know the original."""
+    if "ref" not in node:
+        return dict(replacement)
+    return {"type": "chain", "steps": [replacement], "ref": node["ref"]}
 
 
 def nodes(schema: Any) -> Iterator[Schema]:
@@ -87,6 +95,10 @@ def user_validator(node: Schema) -> str | None:
     if (getattr(function, "__module__", None) or "").partition(".")[0] == "pydantic":
         return None
     return str(getattr(function, "__name__", type(function).__name__))
+
+
+def sees_raw_input(node: Schema) -> bool:
+    return node["type"] in ("function-before", "function-wrap") and user_validator(node) is not None
 
 
 def fingerprint(schema: Schema) -> int:

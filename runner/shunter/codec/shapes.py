@@ -78,12 +78,11 @@ class Record:
 @dataclass(eq=False)
 class Choice:
     members: "dict[str | int, Shape]"  # by the label that errors carry
+    discriminator: Any = None
 
 
 Shape = Leaf | Link | Items | Mapping | Record | Choice
 
-_COLLECTIONS = ("list", "set", "frozenset", "deque", "generator")
-_MAPPINGS = ("dict", "frozendict", "ordered-dict", "counter")
 _INNER = {"lax-or-strict": "lax_schema", "json-or-python": "json_schema"}
 _NUMBER = (int, float, Raw)
 _JSON_TYPES = {"str": (str,), "int": (int,), "float": _NUMBER, "decimal": (*_NUMBER, str), "bool": (bool,)}
@@ -97,6 +96,19 @@ def follow(shape: Shape) -> Shape:
     while isinstance(shape, Link):
         shape = shape.target
     return shape
+
+
+def shape_at(shape: Shape, node: Any, key: str | int) -> Shape | None:
+    """The shape of one member of an object or a list, or None if this shape has no place for it."""
+    if isinstance(key, int):
+        if isinstance(shape, Items):
+            return shape.at(key, len(node))
+    elif isinstance(shape, Mapping):
+        return shape.values
+    elif isinstance(shape, Record):
+        member = shape.members.get(key.casefold())
+        return member.shape if member else None if shape.closed else shape.extras
+    return shape if shape is ANYTHING else None
 
 
 def suits(shape: Shape, node: Any) -> bool:
@@ -157,14 +169,14 @@ class _Builder:
                 link = self._links[ref] = Link()
                 link.target = inner(self._definitions[ref])
             return self._links[ref]
-        if kind in _COLLECTIONS:
+        if kind in schemas.COLLECTIONS:
             return Items(inner(node.get("items_schema")))
         if kind == "tuple":
             items = [inner(item) for item in node["items_schema"]]
             variadic = node.get("variadic_item_index", len(items))
             positions = {i if i < variadic else i - len(items): item for i, item in enumerate(items) if i != variadic}
             return Items(items[variadic] if variadic < len(items) else ANYTHING, positions)
-        if kind in _MAPPINGS:
+        if kind in schemas.MAPPINGS:
             return Mapping(inner(node.get("values_schema")))
         if kind in schemas.RECORDS:
             record = self._record(node, config, cls)
@@ -174,7 +186,9 @@ class _Builder:
         if kind == "union":
             return Choice({f"{LABEL}{i}": inner(choice) for i, choice in enumerate(schemas.choices_of(node))})
         if kind == "tagged-union":
-            return Choice({_plain(tag): inner(choice) for tag, choice in node["choices"].items()})
+            return Choice(
+                {_plain(tag): inner(choice) for tag, choice in node["choices"].items()}, node["discriminator"]
+            )
         if kind in ("literal", "enum"):
             return Leaf(kind, [_plain(value) for value in node.get("expected") or node["members"]])
         if kind == "bytes":
@@ -183,7 +197,7 @@ class _Builder:
             return inner(node["steps"][0])
         if kind != "json" and (key := _INNER.get(kind, "schema")) in node:
             return inner(node[key])
-        return ANYTHING if kind == "function-plain" else Leaf(kind)
+        return ANYTHING if kind in ("any", "function-plain") else Leaf(kind)
 
     def _record(self, node: Schema, config: Schema, cls: type | None) -> Record:
         record = Record(cls, schemas.refuses_unknown(node, config))
