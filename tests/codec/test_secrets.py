@@ -2,10 +2,13 @@ from typing import Annotated, Any, Literal
 
 import pytest
 from pydantic import (
+    AfterValidator,
     AliasPath,
     BaseModel,
     Field,
     Json,
+    PlainSerializer,
+    PlainValidator,
     Secret,
     SecretBytes,
     SecretStr,
@@ -38,6 +41,9 @@ def test_secrets_reach_the_train():
         (SecretStr, "s", HIDDEN),
         (SecretBytes, "s", HIDDEN),
         (Secret[int], 7, HIDDEN),
+        (Annotated[Secret[int], PlainSerializer(lambda secret: secret.get_secret_value())], 7, HIDDEN),
+        (Annotated[SecretStr, PlainValidator(lambda text: SecretStr(text))], "s", HIDDEN),
+        (Annotated[str, AfterValidator(SecretStr)], "s", HIDDEN),
         (Secret[Greeting], {"kind": "greeting", "word": "s"}, HIDDEN),
         (SecretStr | None, None, None),
         (list[SecretStr], ["s", "t"], [HIDDEN, HIDDEN]),

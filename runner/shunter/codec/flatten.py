@@ -12,12 +12,12 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 import pydantic
-from pydantic import BaseModel, Secret, SecretBytes, SecretStr
+from pydantic import BaseModel
 
 from shunter.codec.classes import name_of
 from shunter.codec.scalars import WRITERS
+from shunter.codec.schemas import SECRETS
 
-SECRETS = (SecretStr, SecretBytes, Secret)
 COLLECTIONS: dict[str, type] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset, "deque": deque}
 MAPPINGS: dict[str, type] = {"dict": dict, "ordered": OrderedDict, "counter": Counter, "defaultdict": defaultdict}
 FACTORIES: dict[str | None, Any] = {None: None, **{cls.__name__: cls for cls in (list, dict, set, int, float, str)}}

@@ -13,8 +13,9 @@ from pydantic import BaseModel, PydanticUserError, TypeAdapter
 from shunter.codec import masks, schemas
 from shunter.codec.classes import Classes
 from shunter.codec.envelope import MARK, Header, seal, unseal
-from shunter.codec.flatten import SECRETS, ForeignType, flatten, within
+from shunter.codec.flatten import ForeignType, flatten, within
 from shunter.codec.restore import mask_by_kind, restore
+from shunter.codec.schemas import SECRETS
 from shunter.codec.shapes import shape_of
 from shunter.codec.syntax import decode, decode_exactly, encode
 from shunter.codec.wire import Writer, secret_texts

@@ -12,9 +12,10 @@ from pydantic import BaseModel
 from pydantic_core import PydanticUndefined
 
 from shunter.codec.classes import Classes, UnknownClass
-from shunter.codec.flatten import COLLECTIONS, FACTORIES, MAPPINGS, SECRETS
+from shunter.codec.flatten import COLLECTIONS, FACTORIES, MAPPINGS
 from shunter.codec.masks import gather, members
 from shunter.codec.scalars import READERS, zoned
+from shunter.codec.schemas import SECRETS
 
 _set = object.__setattr__
 

@@ -4,8 +4,11 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from pydantic import Secret, SecretBytes, SecretStr
+
 Schema = dict[str, Any]
 
+SECRETS = (SecretStr, SecretBytes, Secret)
 RECORDS = ("model-fields", "typed-dict", "dataclass-args", "named-tuple")
 COLLECTIONS = ("list", "set", "frozenset", "deque", "generator")
 MAPPINGS = ("dict", "frozendict", "ordered-dict", "counter")
@@ -69,11 +72,16 @@ def generates(node: Schema) -> bool:
 
 
 def is_secret(node: Schema) -> bool:
-    serializer = node.get("serialization", {})
-    if getattr(serializer.get("function"), "__name__", "") in ("_serialize_secret", "_serialize_secret_field"):
+    """Does this node make a secret? Its validator says so even where its serializer has been replaced."""
+    if not node["type"].startswith("function-"):
+        return False
+    function = node["function"]["function"]
+    if isinstance(function, type) and issubclass(function, SECRETS):
+        return True
+    if getattr(function, "__qualname__", "").startswith("Secret.__get_pydantic_core_schema__"):
         return True
     # A plain validator replaces the schema, and leaves the original only as the way to serialize.
-    return node["type"] == "function-plain" and any(map(is_secret, nodes(serializer.get("schema"))))
+    return node["type"] == "function-plain" and any(map(is_secret, nodes(node.get("serialization", {}).get("schema"))))
 
 
 def refuses_unknown(record: Schema, config: Schema) -> bool:

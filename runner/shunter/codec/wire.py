@@ -16,7 +16,8 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from shunter.codec import schemas
 from shunter.codec.defaults import Gap, freeze
 from shunter.codec.envelope import Default
-from shunter.codec.flatten import SECRETS, fields_of, within
+from shunter.codec.flatten import fields_of, within
+from shunter.codec.schemas import SECRETS
 from shunter.codec.shapes import ANYTHING, Choice, Field, Items, Leaf, Mapping, Record, Shape, follow, shape_of
 from shunter.codec.spelling import place
 from shunter.codec.syntax import (
