@@ -6,6 +6,7 @@ of a short job's time: only the event loop writes to a series.
 
 from bisect import bisect_left
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -25,7 +26,7 @@ class Counter(dict[Labels, int]):
     """`counter[labels] += 1`"""
 
     def __init__(self, name: str, help: str, *labels: str) -> None:
-        self._family = lambda: CounterMetricFamily(name, help, labels=labels)
+        self._family = partial(CounterMetricFamily, name, help, labels=labels)
         if not labels:
             self[()] = 0
 
@@ -56,7 +57,7 @@ class Histogram(dict[Labels, Series]):
     """`histogram[labels].observe(seconds)`"""
 
     def __init__(self, name: str, help: str, *labels: str, bounds: tuple[float, ...]) -> None:
-        self._family = lambda: HistogramMetricFamily(name, help, labels=labels)
+        self._family = partial(HistogramMetricFamily, name, help, labels=labels)
         self._bounds = bounds
 
     def __missing__(self, labels: Labels) -> Series:
@@ -103,7 +104,8 @@ class Metrics:
 
     def start_at_zero(self, train: str) -> None:
         """A series that first appears at 1 has no rate, so the first failure would raise no alert."""
-        self.enqueued[train,] += 0
+        for counter in (self.enqueued, self.retries, self.attempts_lost):
+            counter[train,] += 0
         for state in ("succeeded", "failed", "cancelled"):
             self.finished[train, state] += 0
 
