@@ -1,6 +1,7 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
 from importlib.metadata import version
+from typing import Any
 
 from fastapi import FastAPI
 
@@ -8,7 +9,14 @@ from shunter import App
 from shunter_api.auth import Authentication, Authenticator
 from shunter_api.http.gateway import Gateway
 from shunter_api.http.problems import translate_framework_errors
-from shunter_api.routes import jobs, status, trains
+from shunter_api.openapi.document import describe
+from shunter_api.routes import jobs, schedules, specification, status, trains
+
+
+class _Api(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        self.openapi_schema = self.openapi_schema or describe(self)
+        return self.openapi_schema
 
 
 def build(app: App, authenticator: Authenticator | None) -> FastAPI:
@@ -17,18 +25,18 @@ def build(app: App, authenticator: Authenticator | None) -> FastAPI:
         async with nullcontext() if app.is_running else app.running():
             yield
 
-    api = FastAPI(
+    api = _Api(
         title="Shunter",
         version=version("shunter"),
         lifespan=lifespan,
         redoc_url=None,
         redirect_slashes=False,
-        generate_unique_id_function=lambda route: route.name,
+        swagger_ui_oauth2_redirect_url=None,
     )
     api.state.shunter = app
     api.state.authentication = Authentication(app.settings, authenticator)
     api.add_middleware(Gateway, shunter=app, authentication=api.state.authentication)
     translate_framework_errors(api)
-    for router in (trains.router, jobs.router, status.router):
+    for router in (trains.router, jobs.router, schedules.router, specification.router, status.router):
         api.include_router(router)
     return api

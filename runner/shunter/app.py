@@ -3,10 +3,11 @@
 import inspect
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from datetime import timedelta
 from typing import Any, TypeVar, Unpack
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
-import svcs
 from sqlalchemy import MetaData
 from sqlmodel.ext.asyncio.session import AsyncSession
 
@@ -23,6 +24,8 @@ from shunter.jobs import Accepted, Job, all_accepted
 from shunter.presenting import present_in_process
 from shunter.principal import Caller, Principal, current_trust
 from shunter.runtime import Runtime
+from shunter.schedules.timetable import Timetable
+from shunter.services import Services
 from shunter.settings import Settings
 from shunter.store import database_for
 from shunter.store.lookup import StoredJob
@@ -38,8 +41,9 @@ Callback = TypeVar("Callback", bound=Callable[[], object])
 class App:
     def __init__(self, settings: Settings | None = None) -> None:
         self.settings = settings or Settings()
-        self.services = svcs.Registry()
+        self.services = Services()
         self.trains = Catalog(self.services)
+        self.schedules = Timetable()
         self.bus = TrainBus(self.trains)
         self._runtime: Runtime | None = None
         self._on_startup: list[Callable[[], object]] = []
@@ -60,6 +64,19 @@ class App:
 
         return register
 
+    def schedule(
+        self, name: str, train: TrainName, input: object = None, *, cron: str | None = None,
+        every: float | timedelta | None = None, after: str | None = None, tz: str | ZoneInfo | None = None,
+        dormant: bool = False,
+    ) -> None:  # fmt: skip
+        """Make a job by `cron` (in `tz`, or UTC), `every` so many seconds, or `after` another schedule succeeds.
+
+        A `dormant` dependent runs only when its parent's run calls `ctx.activate`.
+        """
+        if self._runtime:
+            raise ConfigurationError(f"The schedule {name} cannot be declared while the app is running.")
+        self.schedules.add(name, train, input, cron, every, after, tz, dormant)
+
     def on_startup(self, callback: Callback) -> Callback:
         """Called in order, once the database is ready and before any job is claimed or request is served."""
         self._on_startup.append(callback)
@@ -79,12 +96,13 @@ class App:
             raise RuntimeError("The app is running already.")
         if unknown := set(trains) - self.trains.keys():
             raise ConfigurationError(f"The app has no train named {min(unknown)}.")
+        self.schedules.check(self.trains)
         async with AsyncExitStack() as stack:
             database = database_for(self.settings)
             stack.push_async_callback(database.close)
             await migrate(database)
             taken = list(trains or self.trains) if worker else []
-            runtime = self._runtime = Runtime(self.trains, self.bus, self.settings, database, taken)
+            runtime = self._runtime = Runtime(self.trains, self.schedules, self.bus, self.settings, database, taken)
             self.bus.detached_run = lambda: DetachedParent(runtime.admission)
             stack.callback(self._forget_runtime)
             await stack.enter_async_context(runtime.joined())
@@ -214,6 +232,10 @@ class App:
 
     async def resume(self, train: TrainName) -> None:
         await self.runtime.operations.set_paused(self.trains.name_of(train), False, _caller(None))
+
+    async def trigger(self, schedule: str) -> Accepted:
+        """Make one of a schedule's jobs now."""
+        return await self.runtime.schedules.trigger(schedule, _caller(None))
 
     def _shown(self, job: StoredJob, viewer: Principal | None) -> Job:
         return present_in_process(job, self.trains.get(job.row.train), viewer)

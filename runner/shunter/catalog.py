@@ -7,12 +7,12 @@ from contextlib import asynccontextmanager
 from functools import cached_property
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
 
-import svcs
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, field_validator
 
-from shunter.codec import InputCodec, ValueCodec
+from shunter.codec import InputCodec, ValueCodec, to_json
 from shunter.errors import ConfigurationError, TrainNotFound
-from shunter.train import INJECTED, Backoff, Train, TrainName, TrainOptions
+from shunter.services import Services, injected
+from shunter.train import Backoff, Train, TrainName, TrainOptions
 
 NAME = re.compile(r"\w[\w.:-]{0,199}", re.ASCII)
 
@@ -53,7 +53,7 @@ class Policy(BaseModel):
 
 
 class TrainSpec:
-    def __init__(self, name: str, definition: Any, policy: Policy, services: svcs.Registry) -> None:
+    def __init__(self, name: str, definition: Any, policy: Policy, services: Services) -> None:
         self.name = name
         self.definition = definition
         self.policy = policy
@@ -67,7 +67,7 @@ class TrainSpec:
         self.authorizes = self._defines("authorize")
         self.authorizes_input = self._defines("authorize_input")
         self.is_async = inspect.iscoroutinefunction(self.cls.run)
-        self.injected_attributes = _injected(get_type_hints(self.cls, include_extras=True))
+        self.injected_attributes = injected(get_type_hints(self.cls, include_extras=True))
         self._read_signature()
         self._check()
 
@@ -92,6 +92,12 @@ class TrainSpec:
     def services(self) -> Iterable[Any]:
         return (*self.injected_attributes.values(), *self.injected_parameters.values())
 
+    def accept(self, given: object, stored_limit: int) -> tuple[Any, bytes]:
+        """The input and its stored form, from JSON as bytes, the train's model, or anything that JSON can hold."""
+        if isinstance(given, self.input_model):
+            return self.input.accept_instance(given, stored_limit)
+        return self.input.accept(as_json(given), stored_limit)
+
     @asynccontextmanager
     async def built(self) -> AsyncIterator[Train[Any, Any]]:
         """An instance with its services, which are closed when the block ends."""
@@ -102,11 +108,11 @@ class TrainSpec:
     async def built_to_run(
         self, parameters: Iterable[tuple[str, Any]]
     ) -> AsyncIterator[tuple[Train[Any, Any], dict[str, Any]]]:
-        async with svcs.Container(self._services) as scope:
+        async with self._services.scope() as scope:
             instance = self.cls()
             for name, kind in self.injected_attributes.items():
-                setattr(instance, name, await scope.aget(kind))
-            yield instance, {name: await scope.aget(kind) for name, kind in parameters}
+                setattr(instance, name, await scope.get(kind))
+            yield instance, {name: await scope.get(kind) for name, kind in parameters}
 
     def _defines(self, method: str) -> bool:
         return inspect.getattr_static(self.cls, method) is not inspect.getattr_static(Train, method)
@@ -116,7 +122,7 @@ class TrainSpec:
         names = list(inspect.signature(self.cls.run).parameters)
         if inspect.isfunction(inspect.getattr_static(self.cls, "run")):
             names = names[1:]  # self
-        self.injected_parameters = _injected({name: hints.get(name) for name in names})
+        self.injected_parameters = injected({name: hints.get(name) for name in names})
         names = [name for name in names if name not in self.injected_parameters]
         self.context_parameter = next((name for name in names if name == "ctx" or _is_context(hints.get(name))), None)
         names = [name for name in names if name != self.context_parameter]
@@ -149,7 +155,7 @@ class TrainSpec:
 
 
 class Catalog(dict[str, TrainSpec]):
-    def __init__(self, services: svcs.Registry) -> None:
+    def __init__(self, services: Services) -> None:
         self._services = services
 
     def register(self, name: str, definition: Any, options: TrainOptions) -> None:
@@ -177,9 +183,11 @@ class Catalog(dict[str, TrainSpec]):
 
     def check_services(self) -> None:
         for train in self.values():
-            for kind in train.services:
-                if kind not in self._services:
-                    raise ConfigurationError(f"The train {train.name} injects {kind!r}, which app.services lacks.")
+            self._services.check(train.services, f"The train {train.name}")
+
+
+def as_json(given: object) -> bytes:
+    return given if isinstance(given, bytes) else to_json({} if given is None else given)
 
 
 def _as_class(definition: type | Callable[..., Any]) -> type[Train[Any, Any]]:
@@ -197,10 +205,6 @@ def _declared_types(cls: type) -> tuple[Any, Any]:
             declared_input, declared_output = (None if hasattr(a, "__bound__") else a for a in get_args(base))
             return declared_input, declared_output
     return None, None
-
-
-def _injected(hints: dict[str, Any]) -> dict[str, Any]:
-    return {name: get_args(hint)[0] for name, hint in hints.items() if INJECTED in getattr(hint, "__metadata__", ())}
 
 
 def _is_context(hint: object) -> bool:

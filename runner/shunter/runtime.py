@@ -18,10 +18,13 @@ from shunter.errors import Unavailable
 from shunter.execution.bus import TrainBus
 from shunter.metrics import Metrics, gauge
 from shunter.operations import Operations
+from shunter.schedules import Schedules
+from shunter.schedules.timetable import Timetable
 from shunter.settings import Settings
 from shunter.store import Store
 from shunter.store.cluster import TrainRules
 from shunter.store.database import Database
+from shunter.upkeep import throughput
 from shunter.upkeep.census import Census
 from shunter.upkeep.pruner import Pruner, QueueTidier
 from shunter.upkeep.reclaimer import Reclaimer
@@ -38,7 +41,13 @@ _ERRAND_PATIENCE = 2.0
 
 class Runtime:
     def __init__(
-        self, catalog: Catalog, bus: TrainBus, settings: Settings, database: Database, trains: Sequence[str]
+        self,
+        catalog: Catalog,
+        timetable: Timetable,
+        bus: TrainBus,
+        settings: Settings,
+        database: Database,
+        trains: Sequence[str],
     ) -> None:
         process = f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(3)}"
         self.catalog = catalog
@@ -49,10 +58,12 @@ class Runtime:
         self.store = Store(database, self.metrics, process)
         self.admission = Admission(catalog, settings, self.store, self.metrics, self.errands, self.shutdown)
         self.waiters = Waiters(self.store, self.shutdown)
-        self.worker = Worker(process, trains, self.admission, bus, self.errands)
+        self.schedules = Schedules(timetable, self.admission)
+        self.worker = Worker(process, trains, self.admission, self.schedules, bus, self.errands)
         self.direct = DirectRuns(self.admission, self.worker, self.waiters, self.errands, self.shutdown)
         self.operations = Operations(self.admission, self.waiters)
         self.census = Census(self.store, catalog, self.errands)
+        self.throughput = throughput.Throughput(database, self.metrics)
         self.endings = Endings(self.worker)
         self.services = self._services()
         self.metrics.gauges += [self.census.gauges, self._gauges]
@@ -80,10 +91,12 @@ class Runtime:
     async def joined(self) -> AsyncIterator[None]:
         """Take a lease, so that jobs can be enqueued and run directly."""
         await self.store.cluster.declare([_rules_of(train) for train in self.catalog.values()])
+        await self.schedules.declare()
         await self.worker.lease.start(self.store.database)
         try:
             yield
         finally:
+            self.errands.start(self.throughput.record())
             await self.errands.finish(_ERRAND_PATIENCE)
             await self.worker.lease.end()
             if not self.worker.running:
@@ -121,12 +134,14 @@ class Runtime:
             Service("watchdog", worker.watchdog.tick, watchdog.TICK),
             Service("cancels", worker.pass_on_cancels, CANCEL_POLL, worker.cancel_wakeup),
             Service("endings", self.endings.step, 2 * poll, self.endings.wakeup),
+            Service("schedules", self.schedules.step, 4 * poll, self.schedules.wakeup),
             Service("waiters", self.waiters.check, poll, self.waiters.wakeup),
             Service("broadcaster", store.bell.broadcast, 3600, store.bell.has_unsent),
             Service("listener", store.bell.listen, 0.25),
             Service("reclaimer", Reclaimer(store, worker.lease, self.metrics).step, min(settings.lease / 8, 2)),
             Service("sweeper", Sweeper(store, settings).step, min(settings.stale_staged_entry_timeout / 4, 30)),
             Service("pruner", Pruner(store, settings).step, min(shortest_retention / 2, 60)),
+            Service("throughput", self.throughput.record, throughput.INTERVAL),
             Service("queue tidier", QueueTidier(store, self.metrics).step, 1),
         ]
 

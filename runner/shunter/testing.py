@@ -19,7 +19,7 @@ from shunter.jobs import Job, JobFilter, State
 from shunter.presenting import present_in_process
 from shunter.settings import Settings
 from shunter.store.fragments import NOW
-from shunter.store.lookup import Selection
+from shunter.store.listing import Selection
 from shunter.store.records import Stage
 from shunter.store.tables import endings, queue, starts, trains
 
@@ -29,6 +29,7 @@ class Sandbox:
         self._app = app
         self._runtime = app.runtime
         self._database = app.runtime.store.database
+        app.runtime.schedules.clock_runs = False
 
     async def drain(self, timeout: float = 60) -> None:
         """Run all queued work to its end, children, retries and `on_end` included. Time skips over every delay.
@@ -41,7 +42,10 @@ class Sandbox:
             async with asyncio.timeout(timeout):
                 while True:
                     await worker.until_idle(timeout)
-                    if not (await self._runtime.endings.step() == 0 or await self._skip_ahead()):
+                    followed = (
+                        await self._runtime.endings.step() == 0 or await self._runtime.schedules.fire_dependents()
+                    )
+                    if not (followed or await self._skip_ahead()):
                         return
         finally:
             worker.trains = []
@@ -87,7 +91,7 @@ class Sandbox:
 
 @asynccontextmanager
 async def sandbox(app: App, **settings: Any) -> AsyncIterator[Sandbox]:
-    """Start `app` on a temporary SQLite database. No queued job runs until `drain`.
+    """Start `app` on a temporary SQLite database. No queued job runs until `drain`, and no schedule ticks.
 
     Keywords replace settings; `database_url` names an empty Postgres database to use instead.
     """

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from shunter.admission.options import Options
-from shunter.catalog import TrainSpec
-from shunter.codec import TooLarge, to_json
+from shunter.catalog import TrainSpec, as_json
+from shunter.codec import TooLarge
 from shunter.errors import Forbidden, InputTooLarge, Refused, Unavailable
 from shunter.jobs import new_job_id
 from shunter.principal import Caller, Principal
@@ -48,7 +48,7 @@ async def read(
     train: TrainSpec, given: object, caller: Caller, options: Options, origin: Origin, settings: Settings
 ) -> Draft:
     """`given` is JSON as bytes, an instance of the train's model, or anything that can be written as JSON."""
-    body = given if isinstance(given, bytes) else to_json({} if given is None else given)
+    body = as_json(given)
     if len(body) > settings.max_input_json_bytes:
         raise InputTooLarge(train.name, len(body), settings.max_input_json_bytes)
     try:

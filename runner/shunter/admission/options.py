@@ -62,8 +62,9 @@ def read_items(inputs: Iterable[object], shared: EnqueueOptions) -> list[tuple[o
     for position, one in enumerate(inputs):
         given: dict[str, Any] = {**shared, "idempotency_key": shared_key and f"{shared_key}:{position}"}
         if isinstance(one, Item):
-            one, given = one.input, given | one.options
-        items.append((one, read_options(given)))
+            items.append((one.input, read_options(given | one.options)))
+        else:
+            items.append((one, read_options(given)))
     return items
 
 

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 from shunter.catalog import Catalog, TrainSpec
-from shunter.codec import to_json
 from shunter.execution.local import LocalExecutor, ThreadExecutor
 from shunter.execution.run import DetachedRun, Executor
 from shunter.train import TrainName
@@ -25,11 +24,7 @@ class TrainBus:
     async def run(self, train: TrainName, input: object = None) -> Any:
         """Run a train now and give its output. It makes no job, and raises what the train raises."""
         spec = self._catalog.find(train)
-        if isinstance(input, spec.input_model):
-            _, stored = spec.input.accept_instance(input, sys.maxsize)
-        else:
-            body = input if isinstance(input, bytes) else to_json({} if input is None else input)
-            _, stored = spec.input.accept(body, sys.maxsize)
+        _, stored = spec.accept(input, sys.maxsize)
         run = self.detached_run()
         execution = asyncio.create_task(self.executor_of(spec).execute(spec, stored, run))
         try:

@@ -7,7 +7,7 @@ from sqlalchemy import BigInteger, Double, Index, Integer, LargeBinary, MetaData
 from sqlalchemy.orm import registry
 from sqlmodel import Field, SQLModel
 
-from shunter.store.fragments import IN_LINE, IS_FUTURE
+from shunter.store.fragments import BLOCK_OF_JOB, IN_LINE, IS_FUTURE
 
 metadata = MetaData()
 
@@ -36,7 +36,7 @@ class JobRow(_Row, table=True):
     __table_args__ = (
         Index("shunter_jobs_id", "id", unique=True),
         Index("shunter_jobs_train", "train", "seq"),
-        Index("shunter_jobs_created", "created_at"),
+        Index("shunter_jobs_created", text(BLOCK_OF_JOB), "created_at"),
         _index("shunter_jobs_owner", "principal", "seq", where="parent_id IS NULL"),
         _index("shunter_jobs_subject", "subject_key", "seq", where="subject_key IS NOT NULL"),
         _index("shunter_jobs_parent", "parent_id", "seq", where="parent_id IS NOT NULL"),
@@ -213,6 +213,16 @@ class ReservationRow(_Row, table=True):
     worker: str = _column(_NAME)
 
 
+class ScheduleRow(_Row, table=True):
+    __tablename__ = "shunter_schedules"
+
+    name: str = _column(_NAME, primary_key=True)
+    rule: str = _column(Text)
+    paused: bool
+    mark: float = _column(Double)  # how far it has come
+    last_run_at: float | None = _column(Double)
+
+
 class DutyRow(_Row, table=True):
     """A chore that one process does for all."""
 
@@ -220,6 +230,28 @@ class DutyRow(_Row, table=True):
 
     name: str = _column(_NAME, primary_key=True)
     worker: str = _column(_NAME)
+    expires_at: float = _column(Double)
+
+
+class ThroughputRow(_Row, table=True):
+    """What became of a train's attempts in one minute."""
+
+    __tablename__ = "shunter_throughput"
+
+    minute: int = Field(primary_key=True)  # since the epoch
+    train: str = _column(_NAME, primary_key=True)
+    succeeded: int
+    failed: int
+    retried: int
+
+
+class SessionRow(_Row, table=True):
+    """A sign-in to the dashboard. Only its cookie can open it."""
+
+    __tablename__ = "shunter_sessions"
+
+    id: bytes = _column(LargeBinary, primary_key=True)
+    sealed_token: bytes = _column(LargeBinary)
     expires_at: float = _column(Double)
 
 
@@ -234,4 +266,7 @@ trains: Table = metadata.tables["shunter_trains"]
 starts: Table = metadata.tables["shunter_starts"]
 workers: Table = metadata.tables["shunter_workers"]
 reservations: Table = metadata.tables["shunter_reservations"]
+schedules: Table = metadata.tables["shunter_schedules"]
 duties: Table = metadata.tables["shunter_duties"]
+throughput: Table = metadata.tables["shunter_throughput"]
+sessions: Table = metadata.tables["shunter_sessions"]

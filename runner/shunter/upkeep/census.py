@@ -89,7 +89,7 @@ class Census:
 
     async def _count(self) -> dict[str, TrainCount]:
         started = time.monotonic()
-        depths = select(*queue.c["train", "stage"], func.count(), NOW - func.min(queue.c.due_at))
+        depths = select(queue.c.train, queue.c.stage, func.count(), NOW - func.min(queue.c.due_at))
         dead = select(outcomes.c.train, func.count()).where(
             outcomes.c.state == "failed", outcomes.c.closed_at.is_(None)
         )

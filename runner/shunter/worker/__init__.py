@@ -17,6 +17,7 @@ from shunter.errors import Unavailable
 from shunter.execution.bus import TrainBus
 from shunter.logs import current_job, current_request_id
 from shunter.principal import current_trust
+from shunter.schedules import Schedules
 from shunter.store.bell import CANCEL, WORK
 from shunter.store.cluster import Member
 from shunter.store.lifecycle import verdict_on
@@ -39,10 +40,19 @@ _RUNNING, _SUCCEEDED = int(Stage.RUNNING), str(Action.SUCCEEDED)
 class Worker:
     """Every running app has one. With no `trains` it claims nothing, and only carries direct runs."""
 
-    def __init__(self, id: str, trains: Sequence[str], admission: Admission, bus: TrainBus, errands: Errands) -> None:
+    def __init__(
+        self,
+        id: str,
+        trains: Sequence[str],
+        admission: Admission,
+        schedules: Schedules,
+        bus: TrainBus,
+        errands: Errands,
+    ) -> None:
         self.id = id
         self.trains = trains
         self.admission = admission
+        self.schedules = schedules
         self.settings = admission.settings
         self.store = admission.store
         self.errands = errands

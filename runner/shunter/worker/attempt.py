@@ -126,7 +126,7 @@ class Attempt(Run):
         return await enqueue_children(self._worker.admission, train, items, caller)
 
     async def activate(self, schedule: str, input: object) -> Accepted | None:
-        raise RuntimeError("Only a schedule's run can activate a dependent.")
+        return await despite_outages(lambda: self._worker.schedules.activate(schedule, input, self.job_id))
 
     async def _record(self, entry: JunctionEntry) -> None:
         cancel_requested = await despite_outages(lambda: self._worker.store.journal.record(entry))

@@ -198,6 +198,15 @@ def _create_tables() -> None:
         sa.PrimaryKeyConstraint("idempotency_key"),
     )
     op.create_table(
+        "shunter_schedules",
+        sa.Column("name", NAME, nullable=False),
+        sa.Column("rule", sa.Text(), nullable=False),
+        sa.Column("paused", sa.Boolean(), nullable=False),
+        sa.Column("mark", sa.Double(), nullable=False),
+        sa.Column("last_run_at", sa.Double(), nullable=True),
+        sa.PrimaryKeyConstraint("name"),
+    )
+    op.create_table(
         "shunter_duties",
         sa.Column("name", NAME, nullable=False),
         sa.Column("worker", NAME, nullable=False),

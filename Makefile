@@ -1,0 +1,40 @@
+PYTHON ?= python3
+PORT ?= 8000
+BIN := .venv/bin
+PYTEST := $(BIN)/pytest -n 3 --dist worksteal -rs
+
+.PHONY: run test verify lint chaos bench constraints
+
+run: .venv/.server  ## Serve the demo on SQLite
+	@$(BIN)/shunter serve shunter.demo:app --port $(PORT)
+
+test: .venv/.tools  ## The quick tests, on SQLite and on Postgres
+	$(PYTEST)
+
+verify: .venv/.tools  ## The slow tests: faults, packaging, the chart, the browser and a short chaos run
+	$(PYTEST) -m slow
+
+lint: .venv/.tools
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+chaos: .venv/.tools  ## 100,000 jobs through 50 faults; ARGS="--seed 7"
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+bench: .venv/.tools  ## Shunter beside its peers; ARGS="--help"
+	$(BIN)/python -m benchmarks $(ARGS)
+
+constraints: .venv/.tools  ## Pin the versions that are installed
+	$(BIN)/pip freeze --exclude-editable > constraints.txt
+
+.venv/.server: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	@touch $@
+
+.venv/.tools: .venv/.server requirements-dev.txt clients/python/pyproject.toml
+	$(BIN)/pip install --quiet --constraint constraints.txt --requirement requirements-dev.txt \
+		--editable '.[otel]' --editable 'clients/python[cli]'
+	@touch $@

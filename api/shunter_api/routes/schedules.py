@@ -1,0 +1,41 @@
+from dataclasses import dataclass
+
+from fastapi import APIRouter, Response
+
+from shunter.admission.options import read_options
+from shunter.jobs import Accepted
+from shunter.schedules import ScheduleInfo
+from shunter_api.routes.common import Operator, answer
+
+router = APIRouter(prefix="/v1/schedules", tags=["schedules"])
+
+
+@dataclass
+class ScheduleList:
+    items: list[ScheduleInfo]
+
+
+@router.get("", response_model=ScheduleList)
+async def list_schedules(asked: Operator) -> Response:
+    """The schedules that the app declares."""
+    return answer(ScheduleList(await asked.runtime.schedules.list(asked.caller)))
+
+
+@router.post("/{name}/pause", response_model=ScheduleInfo)
+async def pause_schedule(asked: Operator, name: str) -> Response:
+    """The schedule makes no job until it is resumed. The pause is stored, so it survives a deploy."""
+    return answer(await asked.runtime.schedules.set_paused(name, True, asked.caller))
+
+
+@router.post("/{name}/resume", response_model=ScheduleInfo)
+async def resume_schedule(asked: Operator, name: str) -> Response:
+    """Ticks that fell into the pause are not made up for."""
+    return answer(await asked.runtime.schedules.set_paused(name, False, asked.caller))
+
+
+@router.post("/{name}/trigger", response_model=Accepted, status_code=202)
+async def trigger_schedule(asked: Operator, name: str) -> Response:
+    """Make one of the schedule's jobs now, even if it is paused or its last job is unfinished."""
+    key = read_options({"idempotency_key": asked.call.idempotency_key()}).idempotency_key
+    job = await asked.runtime.schedules.trigger(name, asked.caller, key)
+    return answer(job, 202, {"location": f"{asked.call.scope.get('root_path', '')}/v1/jobs/{job.id}"})
