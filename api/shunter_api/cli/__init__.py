@@ -80,9 +80,13 @@ def openapi(
     from shunter import App, Settings
     from shunter_api import create_api
     from shunter_api.cli.process import load_app
+    from shunter_api.openapi.typed import with_trains
 
     app = load_app(target) if target else App(Settings.model_construct())
-    typer.echo(json.dumps(create_api(app).openapi(), indent=2))
+    document = create_api(app).openapi()
+    if target:
+        document = with_trains(document, [app.trains[name] for name in sorted(app.trains)], operator=True)
+    typer.echo(json.dumps(document, indent=2))
 
 
 @keys.command("new")

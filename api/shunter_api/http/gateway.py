@@ -21,6 +21,10 @@ _NEVER_SHED = ("/healthz", "/readyz", "/metrics")
 _CALLER_LEFT = 499
 
 
+def needs_credentials(path: str) -> bool:
+    return path.startswith("/v1/") or path == "/metrics"
+
+
 class Gateway:
     def __init__(self, app: ASGIApp, shunter: App, authentication: Authentication) -> None:
         self._other_routes = app
@@ -62,7 +66,7 @@ class Gateway:
         route = work.match(call)
         if self._room < 0 and call.path not in _NEVER_SHED:
             raise Overloaded
-        if call.path.startswith("/v1/") or call.path == "/metrics":
+        if needs_credentials(call.path):
             call.caller = Caller(await self._authentication.of_header(call.headers.get(b"authorization")))
         if route and call.caller:
             if call.scope["method"] != "POST":

@@ -1,6 +1,5 @@
 """What the routes share. None of them declares a body: FastAPI would read it before the caller is authorized."""
 
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -24,21 +23,25 @@ class Asked:
     body: bytes
 
 
-def admitted(*, roles: tuple[str, ...] = (), query: tuple[str, ...] = ()) -> Any:
-    """A dependency that checks the caller's role, then the query's names, and then reads the body under its cap."""
+@dataclass(frozen=True)
+class Admit:
+    roles: tuple[str, ...]
+    query: tuple[str, ...]
 
-    async def admit(request: Request) -> Asked:
+    async def __call__(self, request: Request) -> Asked:
         call: Call = request.scope["shunter.call"]
         bodies: Bodies = request.scope["shunter.bodies"]
         if call.caller is None or call.caller.principal is None:
             raise Unauthenticated
-        if roles and not call.caller.principal.has_any(roles):
-            raise Forbidden(f"This needs the role {' or '.join(roles)}.")
-        call.query(*query)
+        if self.roles and not call.caller.principal.has_any(self.roles):
+            raise Forbidden(f"This needs the role {' or '.join(self.roles)}.")
+        call.query(*self.query)
         return Asked(request.app.state.shunter.runtime, call, call.caller, await bodies.read(call))
 
-    dependency: Callable[[Request], Awaitable[Asked]] = admit
-    return Depends(dependency)
+
+def admitted(*, roles: tuple[str, ...] = (), query: tuple[str, ...] = ()) -> Any:
+    """A dependency that checks the caller's role, then the query's names, and then reads the body under its cap."""
+    return Depends(Admit(roles, query))
 
 
 Anyone = Annotated[Asked, admitted()]

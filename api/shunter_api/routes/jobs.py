@@ -6,10 +6,11 @@ from fastapi import APIRouter, Path, Query, Response
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, ValidationError
 
 from shunter.admission.options import read_time
-from shunter.errors import JobNotFound
+from shunter.errors import InvalidState, JobNotFound, TrainNotFound
 from shunter.jobs import ErrorCode, Job, JobFilter, JobPage, State
 from shunter.operations import BulkResult
 from shunter_api.http.problems import describe
+from shunter_api.openapi.errors import OF_QUEUEING, raises
 from shunter_api.routes.common import Anyone, Asked, Operator, admitted, answer
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
@@ -48,7 +49,11 @@ class BulkRequest(Filter):
     dry_run: StrictBool = Field(False, description="Only count the jobs that match.")
 
 
-_TAKES_A_FILTER: dict[str, Any] = {"response_model": BulkResult}
+_FILTER_BODY = {
+    "required": True,
+    "content": {"application/json": {"schema": {"$ref": "#/components/schemas/BulkRequest"}}},
+}
+_TAKES_A_FILTER: dict[str, Any] = {"response_model": BulkResult, "openapi_extra": {"requestBody": _FILTER_BODY}}
 
 
 @router.get("", response_model=JobPage)
@@ -86,19 +91,25 @@ async def get_job(
     job_id: JobId,
     wait: Annotated[float, Query(ge=0, le=60, description="Answer when the job ends, or after this many seconds.")] = 0,
 ) -> Response:
+    """With `wait`, a job that has not ended in time is given as it is then."""
     operations = asked.runtime.operations
     finding = operations.find(_uuid(job_id), asked.caller, wait)
     return answer(operations.show(await (asked.call.unless_caller_leaves(finding) if wait else finding), asked.caller))
 
 
-@router.post("/{id}/cancel", response_model=Job)
+@router.post("/{id}/cancel", response_model=Job, openapi_extra=raises(InvalidState))
 async def cancel_job(asked: Anyone, job_id: JobId) -> Response:
     """A running job stays `running`, with `cancel_requested`, until its train has stopped."""
     operations = asked.runtime.operations
     return answer(operations.show(await operations.cancel(_uuid(job_id), asked.caller), asked.caller))
 
 
-@router.post("/{id}/requeue", response_model=Job, status_code=202)
+@router.post(
+    "/{id}/requeue",
+    response_model=Job,
+    status_code=202,
+    openapi_extra=raises(InvalidState, TrainNotFound, *OF_QUEUEING),
+)
 async def requeue_job(asked: Anyone, job_id: JobId) -> Response:
     """Make a new job from one that has ended. Asking twice gives the same one."""
     operations = asked.runtime.operations
@@ -107,7 +118,7 @@ async def requeue_job(asked: Anyone, job_id: JobId) -> Response:
     return answer(operations.show(successor, asked.caller), 202, {"location": location})
 
 
-@router.post("/{id}/acknowledge", response_model=Job)
+@router.post("/{id}/acknowledge", response_model=Job, openapi_extra=raises(InvalidState))
 async def acknowledge_job(asked: Anyone, job_id: JobId) -> Response:
     """Take a failed job off the dead letters, and free any subject that it holds."""
     operations = asked.runtime.operations

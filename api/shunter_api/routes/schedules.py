@@ -3,8 +3,11 @@ from dataclasses import dataclass
 from fastapi import APIRouter, Response
 
 from shunter.admission.options import read_options
+from shunter.errors import IdempotencyConflict, InvalidState
 from shunter.jobs import Accepted
 from shunter.schedules import ScheduleInfo
+from shunter_api.openapi.errors import raises
+from shunter_api.openapi.work import KEY_HEADER
 from shunter_api.routes.common import Operator, answer
 
 router = APIRouter(prefix="/v1/schedules", tags=["schedules"])
@@ -13,6 +16,9 @@ router = APIRouter(prefix="/v1/schedules", tags=["schedules"])
 @dataclass
 class ScheduleList:
     items: list[ScheduleInfo]
+
+
+_TRIGGER = {"parameters": [KEY_HEADER], **raises(InvalidState, IdempotencyConflict)}
 
 
 @router.get("", response_model=ScheduleList)
@@ -33,7 +39,7 @@ async def resume_schedule(asked: Operator, name: str) -> Response:
     return answer(await asked.runtime.schedules.set_paused(name, False, asked.caller))
 
 
-@router.post("/{name}/trigger", response_model=Accepted, status_code=202)
+@router.post("/{name}/trigger", response_model=Accepted, status_code=202, openapi_extra=_TRIGGER)
 async def trigger_schedule(asked: Operator, name: str) -> Response:
     """Make one of the schedule's jobs now, even if it is paused or its last job is unfinished."""
     key = read_options({"idempotency_key": asked.call.idempotency_key()}).idempotency_key

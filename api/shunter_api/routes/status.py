@@ -44,5 +44,5 @@ async def get_readiness(request: Request) -> Response:
 
 @router.get("/metrics", response_class=PlainTextResponse)
 async def get_metrics(asked: Annotated[Asked, admitted(roles=("metrics", OPERATOR))]) -> Response:
-    """Needs the role `metrics` or `operator`."""
+    """In the text format of Prometheus."""
     return Response(await asked.runtime.scrape(), media_type=CONTENT_TYPE_LATEST)

@@ -79,9 +79,9 @@ class ValueCodec:
             return self._adapter.validate_json(text, by_name=True)
         return restore(decode(text) if header.state is UNSET else header.state, header.kind, self._classes)
 
-    def json_schema(self) -> dict[str, Any]:
+    def json_schema(self, **options: Any) -> dict[str, Any]:
         try:
-            return self._adapter.json_schema(mode="serialization")
+            return self._adapter.json_schema(mode="serialization", **options)
         except PydanticUserError:
             return {}
 

@@ -1,0 +1,1 @@
+"""The OpenAPI documents: one that names no train, and one with the types of a caller's trains."""
