@@ -29,8 +29,13 @@ spec:
     - type: prometheus
       metadata:
         serverAddress: {{ quote $.Values.monitoring.prometheusUrl }}
-        {{- /* Running jobs count, or a pool would shrink as soon as it had claimed its backlog. */}}
-        query: {{ printf `sum(max by (train, state) (shunter_queue_depth{%s, state=~"ready|running"}))` $selector | quote }}
+        {{- /* Running jobs count, or a pool would shrink once it had claimed its backlog. Paused ones do not. */}}
+        query: |
+          sum(
+            max by (train) (shunter_queue_depth{ {{- $selector }}, state="running"})
+            + max by (train) (shunter_queue_depth{ {{- $selector }}, state="ready"})
+            * (1 - max by (train) (shunter_train_paused{ {{- $selector -}} }))
+          )
         threshold: {{ .autoscaling.jobsPerReplica | default .settings.worker_concurrency | int | quote }}
         {{- /* While no replica reports the depth, the pool keeps its size. */}}
         ignoreNullValues: "false"

@@ -11,6 +11,8 @@
 {{- $checks := list
   (list (not (and $values.image.repository $values.image.tag))
     "image.repository and image.tag are required: the image that holds Shunter and your trains.")
+  (list (not (regexMatch "^[a-z][a-z0-9-]*$" $api.name))
+    "A Service's name starts with a letter and has no dot. Rename the release, or set fullnameOverride.")
   (list (not (or $values.sqlite.enabled $secrets.SHUNTER_DATABASE_URL))
     "A database is required: set database.existingSecret or database.url, or sqlite.enabled to try Shunter out.")
   (list (and $values.sqlite.enabled $secrets.SHUNTER_DATABASE_URL)

@@ -1,0 +1,184 @@
+# For `promtool test rules`. Each case has series that must raise the alert, and near misses that must not.
+rule_files: [../../helm/shunter/files/alerts.yaml]
+evaluation_interval: 1m
+
+tests:
+  - name: down only when no process is left
+    interval: 1m
+    input_series:
+      - {series: 'up{job="shunter", instance="a"}', values: 0x20}
+      - {series: 'up{job="shunter", instance="b"}', values: 1x9 0x10}
+    alert_rule_test:
+      - {eval_time: 12m, alertname: ShunterDown}
+      - eval_time: 13m
+        alertname: ShunterDown
+        exp_alerts: &down
+          - exp_labels: {job: shunter, severity: critical}
+            exp_annotations: {summary: No Shunter process of shunter can be scraped.}
+      - {eval_time: 20m, alertname: ShunterQueueUnreadable}
+
+  - name: down when there is nothing to scrape
+    interval: 1m
+    input_series:
+      - {series: 'up{job="other"}', values: 1x10}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: ShunterDown, exp_alerts: *down}
+
+  - name: the queue is unreadable after more than a handover
+    interval: 1m
+    input_series:
+      - {series: 'up{job="shunter", instance="a"}', values: 1x30}
+      - {series: 'shunter_workers{job="shunter", instance="a", train="t"}', values: 1x4 stale _ 1x9 stale}
+    alert_rule_test:
+      - {eval_time: 6m, alertname: ShunterQueueUnreadable}
+      - eval_time: 22m
+        alertname: ShunterQueueUnreadable
+        exp_alerts:
+          - exp_labels: {job: shunter, severity: critical}
+            exp_annotations: {summary: No process of shunter reports the queue. Check the database.}
+
+  - name: no live worker, unless the train is served, paused or scaled to zero with nothing to do
+    interval: 1m
+    input_series:
+      - {series: 'shunter_queue_depth{job="shunter", train="orphan", state="ready"}', values: 3x10}
+      - {series: 'shunter_workers{job="shunter", train="orphan"}', values: 0x10}
+      - {series: 'shunter_train_paused{job="shunter", train="orphan"}', values: 0x10}
+      - {series: 'shunter_queue_depth{job="shunter", train="served", state="ready"}', values: 3x10}
+      - {series: 'shunter_workers{job="shunter", train="served"}', values: 1x10}
+      - {series: 'shunter_queue_depth{job="shunter", train="paused", state="ready"}', values: 3x10}
+      - {series: 'shunter_workers{job="shunter", train="paused"}', values: 0x10}
+      - {series: 'shunter_train_paused{job="shunter", train="paused"}', values: 1x10}
+      - {series: 'shunter_queue_depth{job="shunter", train="idle", state="ready"}', values: 0x10}
+      - {series: 'shunter_queue_depth{job="shunter", train="idle", state="scheduled"}', values: 9x10}
+      - {series: 'shunter_workers{job="shunter", train="idle"}', values: 0x10}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: ShunterNoLiveWorker}
+      - eval_time: 5m
+        alertname: ShunterNoLiveWorker
+        exp_alerts:
+          - exp_labels: {job: shunter, train: orphan, severity: critical}
+            exp_annotations: {summary: "Jobs of orphan are ready, and no live worker runs that train."}
+
+  - name: an old backlog pages once, across the death of the replica that reported it
+    interval: 30s
+    input_series:
+      - {series: 'shunter_queue_oldest_age_seconds{job="shunter", instance="a", train="slow"}', values: 900x5 stale}
+      - {series: 'shunter_queue_oldest_age_seconds{job="shunter", instance="b", train="slow"}', values: _x9 900x10}
+      - {series: 'shunter_queue_oldest_age_seconds{job="shunter", train="brisk"}', values: 590x20}
+      - {series: 'shunter_queue_oldest_age_seconds{job="shunter", train="paused"}', values: 900x20}
+      - {series: 'shunter_train_paused{job="shunter", train="paused"}', values: 1x20}
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: ShunterBacklogOld
+        exp_alerts:
+          - exp_labels: {job: shunter, train: slow, severity: critical}
+            exp_annotations: {summary: A job of slow has waited 15m 0s to start.}
+
+  - name: unavailable counts 503 and no fault of the caller
+    interval: 1m
+    input_series:
+      - {series: 'shunter_http_request_duration_seconds_count{job="shunter", status="202"}', values: 0+40x30}
+      - {series: 'shunter_http_request_duration_seconds_count{job="shunter", status="422"}', values: 0+40x30}
+      - {series: 'shunter_http_request_duration_seconds_count{job="shunter", status="503"}', values: 0x15 20+20x15}
+    alert_rule_test:
+      - {eval_time: 15m, alertname: ShunterUnavailable}
+      - eval_time: 25m
+        alertname: ShunterUnavailable
+        exp_alerts:
+          - exp_labels: {job: shunter, severity: critical}
+            exp_annotations: {summary: "20% of requests get 503, from overload or a database that is away."}
+
+  - name: failures are a share of a train's jobs on all workers
+    interval: 1m
+    input_series:
+      - {series: 'shunter_jobs_finished_total{job="shunter", instance="a", train="bad", state="failed"}', values: 0+1x30}
+      - {series: 'shunter_jobs_finished_total{job="shunter", instance="b", train="bad", state="succeeded"}', values: 0+3x30}
+      - {series: 'shunter_jobs_finished_total{job="shunter", train="busy", state="failed"}', values: 0+10x30}
+      - {series: 'shunter_jobs_finished_total{job="shunter", train="busy", state="succeeded"}', values: 0+990x30}
+      - {series: 'shunter_jobs_finished_total{job="shunter", train="idle", state="failed"}', values: 7x30}
+      - {series: 'shunter_jobs_finished_total{job="shunter", train="once", state="failed"}', values: 0x11 1x19}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: ShunterJobsFailing
+        exp_alerts:
+          - exp_labels: {job: shunter, train: bad, severity: warning}
+            exp_annotations: {summary: 25% of the jobs of bad fail.}
+
+  - name: steady refusals
+    interval: 1m
+    input_series:
+      - {series: 'shunter_refusals_total{job="shunter", train="t", reason="invalid_input"}', values: 0+120x30}
+      - {series: 'shunter_refusals_total{job="shunter", train="t", reason="forbidden"}', values: 0+5x30}
+    alert_rule_test:
+      - eval_time: 25m
+        alertname: ShunterRefusalsHigh
+        exp_alerts:
+          - exp_labels: {job: shunter, train: t, reason: invalid_input, severity: warning}
+            exp_annotations: {summary: 2 requests a second are refused as invalid_input.}
+
+  - name: a hook that refuses is not failing
+    interval: 1m
+    input_series:
+      - {series: 'shunter_queue_hook_duration_seconds_count{job="shunter", train="bad", outcome="ok"}', values: 0+8x20}
+      - {series: 'shunter_queue_hook_duration_seconds_count{job="shunter", train="bad", outcome="failed"}', values: 0+1x20}
+      - {series: 'shunter_queue_hook_duration_seconds_count{job="shunter", train="bad", outcome="timeout"}', values: 0+1x20}
+      - {series: 'shunter_queue_hook_duration_seconds_count{job="shunter", train="strict", outcome="refused"}', values: 0+9x20}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: ShunterHooksFailing
+        exp_alerts:
+          - exp_labels: {job: shunter, train: bad, severity: warning}
+            exp_annotations: {summary: 20% of the queue hooks of bad raise or time out.}
+
+  - name: slow hooks
+    interval: 1m
+    input_series:
+      - {series: 'shunter_queue_hook_duration_seconds_bucket{job="shunter", train="slow", le="1"}', values: 0+90x20}
+      - {series: 'shunter_queue_hook_duration_seconds_bucket{job="shunter", train="slow", le="5"}', values: 0+90x20}
+      - {series: 'shunter_queue_hook_duration_seconds_bucket{job="shunter", train="slow", le="+Inf"}', values: 0+100x20}
+      - {series: 'shunter_queue_hook_duration_seconds_bucket{job="shunter", train="quick", le="1"}', values: 0+99x20}
+      - {series: 'shunter_queue_hook_duration_seconds_bucket{job="shunter", train="quick", le="5"}', values: 0+99x20}
+      - {series: 'shunter_queue_hook_duration_seconds_bucket{job="shunter", train="quick", le="+Inf"}', values: 0+100x20}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: ShunterHooksSlow
+        exp_alerts:
+          - exp_labels: {job: shunter, train: slow, severity: warning}
+            exp_annotations: {summary: One queue hook in twenty of slow takes 5s or more.}
+
+  - name: a lost attempt is reported for a while
+    interval: 1m
+    input_series:
+      - {series: 'shunter_attempts_lost_total{job="shunter", train="t"}', values: 0x4 1x30}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: ShunterAttemptsLost}
+      - eval_time: 6m
+        alertname: ShunterAttemptsLost
+        exp_alerts:
+          - exp_labels: {job: shunter, train: t, severity: warning}
+            exp_annotations: {summary: A worker died or lost its lease while it ran t. Check for out-of-memory kills.}
+      - {eval_time: 25m, alertname: ShunterAttemptsLost}
+
+  - name: a blocked event loop
+    interval: 1m
+    input_series:
+      - {series: 'shunter_event_loop_lag_seconds_sum{job="shunter", instance="a"}', values: 0+45x20}
+      - {series: 'shunter_event_loop_lag_seconds_sum{job="shunter", instance="b"}', values: 0+5x20}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: ShunterEventLoopBlocked
+        exp_alerts:
+          - exp_labels: {job: shunter, instance: a, severity: warning}
+            exp_annotations: {summary: The event loop of a is blocked 75% of the time.}
+
+  - name: dead letters that nobody has seen to
+    interval: 1m
+    input_series:
+      - {series: 'shunter_dead_letters{job="shunter", train="left"}', values: 4x60}
+      - {series: 'shunter_dead_letters{job="shunter", train="tended"}', values: 4x30 0x30}
+    alert_rule_test:
+      - eval_time: 1h
+        alertname: ShunterDeadLetters
+        exp_alerts:
+          - exp_labels: {job: shunter, train: left, severity: info}
+            exp_annotations: {summary: 4 failed jobs of left wait to be requeued or acknowledged.}
