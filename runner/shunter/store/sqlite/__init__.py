@@ -47,13 +47,14 @@ class SqliteLink(Link):
     def in_transaction(self) -> bool:
         return self.usable and bool(self.driver.in_transaction)
 
-    async def begin(self, *, impatient: bool = False) -> None:
+    async def begin(self, *, impatient: bool = False, idle_limit: float | None = None) -> None:
         await _patiently(self.driver, "BEGIN IMMEDIATE")
 
     async def close(self) -> None:
         with suppress(ValueError, sqlite3.Error):  # SQLAlchemy closes it itself when a statement is cancelled
-            await self.driver.interrupt()
-            await self.driver.rollback()
+            if self.driver.in_transaction:  # otherwise the interrupt would hit the checkpoint that closing makes
+                await self.driver.interrupt()
+                await self.driver.rollback()
         await super().close()
 
 

@@ -1,0 +1,189 @@
+"""What both databases must do alike."""
+
+import asyncio
+import time
+
+import pytest
+from sqlalchemy import func, select
+
+from shunter.jobs import State
+from shunter.store.records import Action, Stage
+from shunter.store.tables import jobs, metadata, queue
+
+
+async def test_jobs_start_by_priority_then_age_across_trains(bench):
+    old, urgent, new = await bench.add("a"), await bench.add("b", priority=5), await bench.add("b")
+    assert await bench.claim_seqs() == [urgent, old, new]
+
+
+async def test_order_holds_across_many_trains(bench):
+    await bench.declare(*(f"t{n}" for n in range(20)))
+    seqs = await bench.add_all([bench.job(f"t{min(n // 7, n % 23) % 20}", priority=n % 3) for n in range(400)])
+    expected = sorted(seqs, key=lambda seq: (-(seqs.index(seq) % 3), seq))
+    assert [seq for _ in range(16) for seq in await bench.claim_seqs(25)] == expected
+
+
+async def test_a_worker_takes_only_trains_that_it_knows(bench):
+    await bench.add("a", priority=9)
+    known = await bench.add("b")
+    assert await bench.claim_seqs(trains=["b"]) == [known]
+
+
+async def test_a_job_that_is_not_due_is_not_claimed_and_the_claim_says_when_it_will_be(bench):
+    await bench.add(delay=100)
+    past = await bench.add(scheduled_at=time.time() - 100)
+    result = await bench.exchange()
+    assert ([job.seq for job in result.claimed], result.due_in) == ([past], pytest.approx(100, abs=20))
+
+
+async def test_a_taken_idempotency_key_writes_nothing_even_within_one_batch(bench):
+    first, repeat, other = await bench.add_all([bench.job(idempotency_key=key) for key in (b"k", b"k", b"l")])
+    assert (repeat, await bench.add(idempotency_key=b"k")) == (None, None)
+    assert await bench.claim_seqs() == [first, other]
+
+
+async def test_one_bad_row_does_not_fail_its_neighbours(bench):
+    twin = bench.job()
+    writes = [bench.store.intake.add(job) for job in (bench.job(), twin, twin, bench.job())]
+    before, first, second, after = await asyncio.gather(*writes, return_exceptions=True)
+    assert isinstance(second, Exception)
+    assert await bench.claim_seqs() == [before, first, after]
+
+
+async def test_a_verdict_from_an_earlier_attempt_changes_nothing(bench):
+    await bench.add_all([bench.job(subject_key="s"), bench.job(subject_key="s")])
+    [first] = await bench.claim()
+    await bench.end(first, Action.LOST)
+    [second] = await bench.claim()
+    assert (second.seq, second.attempt, second.losses) == (first.seq, 2, 1)
+    assert not await bench.end(first)
+    assert await bench.claim() == []
+    assert await bench.end(second)
+    assert not await bench.end(second)
+
+
+async def test_the_next_job_of_a_subject_starts_in_the_commit_that_ends_the_last(bench):
+    _, second = await bench.add_all([bench.job(subject_key="s"), bench.job("b", subject_key="s")])
+    [first] = await bench.claim()
+    assert [job.seq for job in (await bench.exchange([bench.verdict(first)])).claimed] == [second]
+
+
+async def test_subject_keys_are_compared_exactly(bench):
+    seqs = await bench.add_all([bench.job(subject_key=key) for key in ("a", "A", "a ", "é", "e\u0301", "😀" * 512)])
+    assert await bench.claim_seqs() == seqs
+
+
+async def test_a_higher_priority_job_between_two_claims_does_not_start_beside_the_first(bench):
+    first = await bench.add(subject_key="s")
+    claims = await asyncio.gather(
+        bench.claim_seqs(worker="w:1:a"), bench.add(subject_key="s", priority=9), bench.claim_seqs(worker="w:2:b")
+    )
+    assert claims[0] + claims[2] + await bench.claim_seqs() in ([first], [claims[1]])
+
+
+async def test_a_retrying_job_keeps_its_subject_and_delays_no_other(bench):
+    await bench.add_all([bench.job(subject_key="s") for _ in range(101)])
+    [head] = await bench.claim()
+    await bench.end(head, Action.RETRIED, due_in=100)
+    await bench.add(subject_key="s", priority=31)
+    other = await bench.add(subject_key="t")
+    assert await bench.claim_seqs(1) == [other]
+    assert await bench.claim() == []
+
+
+@pytest.mark.parametrize("fields", [{"stage": Stage.STAGED}, {"delay": 100}])
+async def test_a_staged_or_future_job_blocks_nothing(bench, fields):
+    _, due = await bench.add_all([bench.job(subject_key="s", **fields), bench.job(subject_key="s")])
+    assert await bench.claim_seqs() == [due]
+
+
+async def test_a_due_job_of_a_paused_train_keeps_its_place_and_is_named_as_the_blocker(bench):
+    await bench.store.cluster.set_paused("a", True)
+    head, behind = bench.job("a", subject_key="s"), bench.job("b", subject_key="s")
+    head_seq, behind_seq = await bench.store.intake.add(head), await bench.store.intake.add(behind)
+    assert await bench.claim() == []
+    assert (await bench.store.lookup.by_id(behind.id)).row.head_id == head.id
+    await bench.store.lifecycle.cancel([head_seq])
+    assert await bench.claim_seqs() == [behind_seq]
+
+
+async def test_a_failed_job_holds_its_subject_until_it_is_acknowledged(bench):
+    await bench.declare("a", holds=True)
+    _, second = await bench.add_all([bench.job(subject_key="s"), bench.job(subject_key="s")])
+    [first] = await bench.claim()
+    await bench.end(first, Action.FAILED, error_code="train_failed")
+    assert await bench.claim() == []
+    await bench.store.lifecycle.acknowledge([first.seq])
+    assert await bench.claim_seqs() == [second]
+
+
+async def test_a_cancel_overrules_a_retry(bench):
+    await bench.store.intake.add(new := bench.job())
+    [job] = await bench.claim()
+    await bench.store.lifecycle.cancel([job.seq])
+    assert (await bench.exchange([bench.verdict(job, Action.RETRIED)])).overruled == [job.seq]
+    assert (await bench.store.lookup.by_id(new.id)).state == State.CANCELLED
+
+
+async def test_a_worker_gets_one_suspect_at_a_time(bench):
+    await bench.add_all([bench.job(), bench.job()])
+    for _ in range(2):
+        for job in await bench.claim():
+            await bench.end(job, Action.LOST)
+    innocent = await bench.add()
+    assert [(job.losses, job.seq == innocent) for job in await bench.claim()] == [(2, False), (0, True)]
+    assert await bench.claim(suspect=False) == []
+    assert [job.losses for job in await bench.claim(worker="w:2:b")] == [2]
+
+
+async def test_concurrency_holds_across_workers_and_spares_other_trains(bench):
+    await bench.declare("a", concurrency=3)
+    await bench.add_all([bench.job("a") for _ in range(50)] + [bench.job("b")])
+    claimed = [
+        job for jobs in await asyncio.gather(*(bench.claim(2, worker=f"w:{n}:a") for n in range(4))) for job in jobs
+    ]
+    assert sorted(job.train for job in claimed) == ["a", "a", "a", "b"]
+    await bench.end(next(job for job in claimed if job.train == "a"))
+    assert len(await bench.claim()) == 1
+
+
+async def test_a_rate_counts_starts_and_says_when_it_has_room(bench):
+    await bench.declare("a", rate=(3, 100.0))
+    await bench.add_all([bench.job() for _ in range(10)])
+    result = await bench.exchange()
+    assert (len(result.claimed), result.due_in) == (3, pytest.approx(100, abs=20))
+    assert (await bench.exchange([bench.verdict(job) for job in result.claimed])).claimed == []
+
+
+@pytest.mark.parametrize("count", [3000, pytest.param(200_000, marks=pytest.mark.slow)])
+async def test_jobs_that_cannot_run_do_not_stand_in_the_way(bench, count):
+    await bench.declare("paused")
+    await bench.store.cluster.set_paused("paused", True)
+    await bench.add(subject_key="busy")
+    await bench.claim()
+    kinds = [{"subject_key": "busy"}, {"train": "unknown"}, {"train": "paused"}, {"delay": 1000}]
+    await bench.add_all([bench.job(priority=1, **kinds[n % 4]) for n in range(count)])
+    runnable = await bench.add()
+    assert [job.seq for job in (await bench.exchange(slots=1)).claimed] == [runnable]
+
+
+@pytest.mark.parametrize("count", [2000, pytest.param(200_000, marks=pytest.mark.slow)])
+async def test_nothing_is_left_behind_for_a_subject(bench, count):
+    await bench.add_all([bench.job(subject_key=f"s{n}") for n in range(count)])
+    claimed = await bench.claim(500)
+    while claimed:
+        claimed = (await bench.exchange([bench.verdict(job) for job in claimed], 500)).claimed
+    sizes = {
+        name: (await bench.database.read(select(func.count()).select_from(t)))[0][0]
+        for name, t in metadata.tables.items()
+    }
+    assert {name: size for name, size in sizes.items() if size > 2} == {
+        "shunter_jobs": count,
+        "shunter_outcomes": count,
+    }
+
+
+async def test_a_discarded_job_leaves_no_trace(bench):
+    await bench.store.intake.add(staged := bench.job(stage=Stage.STAGED))
+    await bench.store.lifecycle.discard_staged(staged.id)
+    assert await bench.database.read(select(jobs.c.seq).union_all(select(queue.c.seq))) == []

@@ -1,0 +1,139 @@
+"""Random moves on a real store, each checked against a few lines that state the rules."""
+
+import random
+from dataclasses import dataclass
+
+import pytest
+from sqlalchemy import update
+
+from shunter.store.records import Action, Stage
+from shunter.store.tables import queue
+
+TRAINS = ["a", "b", "c", "d", "limited", "holding"]
+LIMIT = 2
+
+
+@dataclass
+class Job:
+    seq: int
+    train: str
+    priority: int
+    subject: str | None
+    state: str  # staged, future, due, running or held
+    started: bool = False
+    cancel_requested: bool = False
+
+
+class Model:
+    def __init__(self):
+        self.jobs = {}
+        self.paused = set()
+
+    def in_state(self, *states):
+        return [job for job in self.jobs.values() if job.state in states]
+
+    def startable(self, known):
+        """In the order in which they must start."""
+        due = sorted(self.in_state("due"), key=lambda job: (-job.priority, job.seq))
+        heads = {job.subject: job for job in reversed(due)} | {j.subject: j for j in self.jobs.values() if j.started}
+        room = LIMIT - sum(job.train == "limited" for job in self.in_state("running"))
+        for job in due:
+            if (
+                job.train in known
+                and job.train not in self.paused
+                and (job.subject is None or heads[job.subject] is job)
+            ):
+                room -= job.train == "limited"
+                if job.train != "limited" or room >= 0:
+                    yield job
+
+
+@pytest.mark.parametrize("seed", range(4))
+async def test_the_store_does_what_the_model_does(bench, seed):
+    await bench.declare(*TRAINS)
+    await bench.declare("limited", concurrency=LIMIT)
+    await bench.declare("holding", holds=True)
+    dice, model, running = random.Random(seed), Model(), {}
+
+    def some(jobs):
+        return dice.sample(jobs, min(len(jobs), dice.randint(1, 4)))
+
+    async def enqueue():
+        kinds = dice.choices(["due", "future", "staged"], [6, 1, 1], k=dice.randint(1, 6))
+        new = [
+            bench.job(
+                dice.choice(TRAINS),
+                priority=dice.choice([0, 0, 1, 31]),
+                subject_key=dice.choice([None, "s", "t", "u", "v"]),
+                delay=1000 * (kind == "future"),
+                stage=Stage.STAGED if kind == "staged" else Stage.READY,
+            )
+            for kind in kinds
+        ]
+        for seq, job, kind in zip(await bench.add_all(new), new, kinds, strict=True):
+            model.jobs[seq] = Job(seq, job.train, job.priority, job.subject_key, kind)
+
+    async def finish_and_claim(slots=None, known=None, action=None):
+        verdicts = []
+        for job in some(model.in_state("running")):
+            ending = action or dice.choice([Action.SUCCEEDED] * 3 + [Action.FAILED, Action.RETRIED, Action.RELEASED])
+            verdicts.append(bench.verdict(running.pop(job.seq), ending, due_in=1000.0 * (ending == Action.RETRIED)))
+            if ending in (Action.RETRIED, Action.RELEASED) and not job.cancel_requested:
+                job.state = "future" if ending == Action.RETRIED else "due"
+            elif ending == Action.FAILED and job.train == "holding" and job.subject:
+                job.state = "held"
+            else:
+                del model.jobs[job.seq]
+        slots, known = slots or dice.randint(1, 5), known or dice.sample(TRAINS, 5)
+        expected = list(model.startable(known))[:slots]
+        result = await bench.exchange(verdicts, slots, trains=known)
+        assert (list(result.stale), [job.seq for job in result.claimed]) == ([], [job.seq for job in expected])
+        for job, claimed in zip(expected, result.claimed, strict=True):
+            job.state, job.started, running[job.seq] = "running", True, claimed
+
+    async def cancel():
+        chosen = some(model.in_state("staged", "future", "due", "running"))
+        await bench.store.lifecycle.cancel([job.seq for job in chosen])
+        for job in chosen:
+            job.cancel_requested = True
+            if job.state != "running":
+                del model.jobs[job.seq]
+
+    async def let_time_pass():
+        for job in some(model.in_state("future")):
+            await bench.database.write(update(queue).where(queue.c.seq == job.seq).values(due_at=0))
+            job.state = "due"
+
+    async def confirm():
+        for job in some(model.in_state("staged")):
+            assert await bench.store.intake.confirm(job.seq)
+            job.state = "due"
+
+    async def acknowledge():
+        for job in some(model.in_state("held")):
+            await bench.store.lifecycle.acknowledge([model.jobs.pop(job.seq).seq])
+
+    async def pause_or_resume():
+        model.paused ^= {train := dice.choice(TRAINS[:2])}
+        await bench.store.cluster.set_paused(train, train in model.paused)
+
+    moves = {
+        enqueue: 4,
+        finish_and_claim: 8,
+        cancel: 1,
+        let_time_pass: 2,
+        confirm: 1,
+        acknowledge: 1,
+        pause_or_resume: 1,
+    }
+    for move in dice.choices(list(moves), moves.values(), k=250):
+        await move()
+
+    for train in model.paused.copy():
+        model.paused.remove(train)
+        await bench.store.cluster.set_paused(train, False)
+    while model.jobs:  # nothing is stranded
+        for move in (let_time_pass, confirm, acknowledge):
+            await move()
+        await finish_and_claim(10, TRAINS, Action.SUCCEEDED)
+    assert await bench.database.read(queue.select()) == []

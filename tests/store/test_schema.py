@@ -1,0 +1,27 @@
+from importlib.resources import files
+
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlmodel import SQLModel
+
+from shunter.store.schema import VERSION, VERSION_TABLE, migrate
+from shunter.store.tables import metadata
+
+
+async def test_the_migrations_make_the_tables_that_the_code_declares(bench):
+    def differences(connection):
+        return compare_metadata(MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE}), metadata)
+
+    async with bench.database.reads.borrow() as link:
+        assert await link.sql.run_sync(differences) == []
+    assert not await migrate(bench.database)
+
+
+def test_the_version_that_the_build_knows_is_its_last_migration():
+    names = [file.name for file in files("shunter.store.migrations.versions").iterdir() if file.name.startswith("v")]
+    assert max(names).startswith(f"v{VERSION}_")
+
+
+def test_shunters_tables_stay_out_of_the_users_metadata():
+    assert all(name.startswith("shunter_") for name in metadata.tables)
+    assert not any(name.startswith("shunter_") for name in SQLModel.metadata.tables)
