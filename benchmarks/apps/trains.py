@@ -1,0 +1,53 @@
+"""Shunter's side of the benchmark: an ordinary app, with settings from the environment as in production."""
+
+from contextlib import AbstractAsyncContextManager
+
+from sqlmodel import SQLModel
+
+from benchmarks.apps.drafts import Draft
+from benchmarks.apps.tally import tally
+from benchmarks.apps.workload import Order
+from shunter import App, Principal, QueueContext, Train
+
+CALLER = Principal("api_key:benchmark", ["operator"])
+
+app = App()
+
+
+@app.train("plain")
+async def plain(input: Order) -> None:
+    tally().record(input.number)
+
+
+@app.train("keyed")
+class Keyed(Train[Order, None]):
+    def queue_subject_key(self, input: Order) -> str:
+        return input.customer
+
+    async def run(self, input: Order) -> None:
+        tally().record(input.number)
+
+
+@app.train("drafted")
+class Drafted(Train[Order, None]):
+    async def on_queue(self, input: Order, ctx: QueueContext) -> None:
+        ctx.session.add(Draft(job_id=ctx.job_id, customer=input.customer, cents=input.cents))
+
+    async def run(self, input: Order) -> None:
+        tally().record(input.number)
+
+
+class Adapter:
+    async def install(self) -> None:
+        async with app.running(worker=False):
+            await app.create_tables(SQLModel.metadata)
+
+    def running(self, *, worker: bool) -> AbstractAsyncContextManager[App]:
+        return app.running(worker=worker)
+
+    async def enqueue(self, order: Order, idempotency_key: str | None = None) -> str:
+        return str((await app.enqueue("plain", order, principal=CALLER, idempotency_key=idempotency_key)).id)
+
+    async def fill(self, train: str, orders: list[Order]) -> None:
+        # As JSON, so that they are stored just as a caller's over HTTP would be.
+        await app.enqueue_many(train, [order.model_dump_json().encode() for order in orders], principal=CALLER)

@@ -1,0 +1,1 @@
+"""What a row is measured with: environment, databases, processes, load and reports."""

@@ -1,0 +1,57 @@
+"""A million jobs in seconds: enqueue one for real, then copy its rows in SQL.
+
+Use these through `trial.start_from`, so that rows which need the same database build it only once.
+"""
+
+from sqlalchemy import Double, Table
+
+from benchmarks.harness.trial import Trial
+from shunter.store.tables import jobs, outcomes, queue
+
+MILLION = 1_000_000
+
+
+def add_ballast(trial: Trial, finished: int, waiting: int) -> None:
+    """Jobs of the train `plain`: first those that have succeeded, then those that are due."""
+    if finished:
+        trial.fill(1)
+        trial.drain_rate()
+        copy_newest_job(trial, finished - 1)
+    if waiting:
+        trial.fill(1)
+        copy_newest_job(trial, waiting - 1)
+
+
+def copy_newest_job(trial: Trial, copies: int) -> None:
+    """Copy the job that `trial.fill` made last, in whatever state it now is. All jobs so far become ballast.
+
+    Each copy has its own id, age, times and order number. It shares the original's train and subject.
+    """
+    database, number = trial.database, trial.expect(copies) - 1
+    seq = database.value("SELECT max(seq) FROM shunter_jobs")
+    old, new = f"""'"number":{number},'""", f"""'"number":' || ({number} + n) || ','"""
+    if trial.system.on_sqlite:
+        counting = f"WITH RECURSIVE c (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM c) SELECT n FROM c LIMIT {copies}"
+        job_id = "substr(id, 1, 24) || printf('%08x', n)"
+        job_input = f"CAST(replace(CAST(input AS text), {old}, {new}) AS blob)"
+    else:
+        counting = f"SELECT generate_series(1, {copies}) AS n"
+        job_id = "(left(id::text, 28) || lpad(to_hex(n), 8, '0'))::uuid"
+        job_input = f"convert_to(replace(convert_from(input, 'UTF8'), {old}, {new}), 'UTF8')"
+
+    changed = {"seq": "seq + n", "rank": "rank + n", "id": job_id, "input": job_input}
+    for table in (jobs, queue, outcomes):
+        database.column(copying(table, changed, seq, counting))
+    if not trial.system.on_sqlite:
+        database.column(f"SELECT setval(pg_get_serial_sequence('shunter_jobs', 'seq'), {seq + copies})")
+    database.tidy()
+    trial.regard_as_ballast()
+
+
+def copying(table: Table, changed: dict[str, str], seq: int, counting: str) -> str:
+    times = {column.name: f"{column.name} + n * 1e-6" for column in table.columns if isinstance(column.type, Double)}
+    names = table.columns.keys()
+    values = [(times | changed).get(name, name) for name in names]
+    return f"""
+        INSERT INTO {table.name} ({", ".join(names)})
+        SELECT {", ".join(values)} FROM {table.name} CROSS JOIN ({counting}) AS copies WHERE seq = {seq}"""

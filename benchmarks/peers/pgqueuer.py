@@ -1,0 +1,48 @@
+"""PgQueuer on asyncpg, with its default, fully durable tables."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import asyncpg
+from pgqueuer import AsyncpgPoolDriver, Job, Queries, QueueManager
+
+from benchmarks.apps.tally import tally
+from benchmarks.apps.workload import DATABASE_URL, SLOTS, TUNING, Order
+
+
+async def run(job: Job) -> None:
+    tally().record(Order.model_validate_json(job.payload or b"").number)
+
+
+async def skip_reset(_: object) -> None:
+    """Spares the round trip that asyncpg makes whenever a connection goes back to the pool."""
+
+
+class Adapter:
+    async def install(self) -> None:
+        async with self.running(worker=False):
+            await self.queries.install()
+
+    @asynccontextmanager
+    async def running(self, *, worker: bool) -> AsyncIterator[None]:
+        size = TUNING["connections"]
+        async with (
+            asyncpg.create_pool(DATABASE_URL, min_size=size, max_size=size, reset=skip_reset) as pool,
+            asyncio.TaskGroup() as tasks,
+        ):
+            self.queries = Queries(AsyncpgPoolDriver(pool))
+            manager = QueueManager(self.queries)
+            manager.entrypoint("plain")(run)
+            if worker:
+                tasks.create_task(manager.run(batch_size=TUNING["batch_size"], max_concurrent_tasks=SLOTS))
+            yield
+            manager.shutdown.set()
+
+    async def enqueue(self, order: Order, idempotency_key: str | None = None) -> str:
+        (job_id,) = await self.queries.enqueue("plain", order.model_dump_json().encode(), dedupe_key=idempotency_key)
+        return str(job_id)
+
+    async def fill(self, train: str, orders: list[Order]) -> None:
+        payloads: list[bytes | None] = [order.model_dump_json().encode() for order in orders]
+        await self.queries.enqueue([train] * len(orders), payloads, [0] * len(orders))

@@ -1,0 +1,62 @@
+"""Work that other job queues can do too."""
+
+import statistics
+from collections.abc import Iterator
+
+from benchmarks.apps import actions
+from benchmarks.harness.rows import row
+from benchmarks.harness.systems import DBOS, OBAN, PGQUEUER, PROCRASTINATE, SQLMODEL, System
+from benchmarks.harness.trial import Trial, require
+
+ALL_QUEUES = [PGQUEUER, OBAN, PROCRASTINATE, DBOS]
+DRAINED_JOBS = 100_000
+SERIALIZE_BY_KEY = [PROCRASTINATE, DBOS]
+
+
+@row("HTTP enqueue, 64 connections", peers=ALL_QUEUES, goal=4)
+def enqueue(trial: Trial) -> Iterator[float]:
+    return trial.enqueue_rates()
+
+
+@row("HTTP enqueue with idempotency keys", peers=[PGQUEUER, PROCRASTINATE, DBOS], goal=4)
+def enqueue_keys(trial: Trial) -> Iterator[float]:
+    return trial.enqueue_rates(keys=True)
+
+
+def drain_rates(
+    trial: Trial, jobs: int, slower: dict[System, int], train: str = "plain", subjects: int = 1
+) -> Iterator[float]:
+    """A slower system is given fewer jobs, so that each works for a second or two. A short queue only helps it."""
+    for _ in trial.rounds:
+        trial.start_from(Trial.fill, trial.scaled(slower.get(trial.system, jobs)), train, subjects)
+        yield trial.drain_rate()
+
+
+@row("Drain no-op jobs, one worker, 1,000 slots", peers=ALL_QUEUES, goal=3)
+def drain(trial: Trial) -> Iterator[float]:
+    return drain_rates(trial, DRAINED_JOBS, {PGQUEUER: 30_000, OBAN: 5000, PROCRASTINATE: 2000, DBOS: 2000})
+
+
+@row("Drain, 1,000 subjects", peers=SERIALIZE_BY_KEY, goal=20)
+def subjects(trial: Trial) -> Iterator[float]:
+    return drain_rates(trial, 30_000, {PROCRASTINATE: 2000, DBOS: 2000}, "keyed", subjects=1000)
+
+
+@row("Drain, one subject", peers=SERIALIZE_BY_KEY, goal=25)
+def one_subject(trial: Trial) -> Iterator[float]:
+    return drain_rates(trial, 3000, {PROCRASTINATE: 500, DBOS: 150}, "keyed")
+
+
+@row("Enqueue to start, idle, one process", unit="ms", peers=ALL_QUEUES, goal=2)
+def latency(trial: Trial) -> Iterator[float]:
+    per_round = 20 if trial.session.quick else 50
+    count = per_round * (len(trial.rounds) + 1)
+    waits = trial.call(actions.enqueue_to_start, first=trial.expect(count), count=count)
+    for start in range(per_round, count, per_round):  # the first stretch warms up
+        yield statistics.median(waits[start : start + per_round]) * 1000
+
+
+@row("HTTP enqueue whose hook adds a row", peers=[SQLMODEL], goal=2)
+def hook(trial: Trial) -> Iterator[float]:
+    yield from trial.enqueue_rates("drafted")
+    require(trial.count(trial.system.jobs), trial.count("draft"), "rows were added")
