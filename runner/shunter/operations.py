@@ -14,7 +14,8 @@ from shunter.errors import Forbidden, InvalidRequest, InvalidState, JobNotFound,
 from shunter.jobs import Job, JobFilter, JobPage, State
 from shunter.presenting import present
 from shunter.principal import Caller
-from shunter.store.lookup import Selection, StoredJob
+from shunter.store.listing import Selection
+from shunter.store.lookup import StoredJob
 from shunter.waiting import Waiters
 
 _BULK_PAGE = 500
@@ -105,7 +106,9 @@ class Operations:
                 successor = (await self._admission.admit(await successor_of(self._admission, job, caller))).id
         if job.row.stage is not None:
             await self._lifecycle.free_closed_holds()  # in case the successor has another subject
-        return await self.find(successor, caller)
+        if found := await self._lookup.by_id(successor):
+            return found
+        raise InvalidState(f"The job was requeued as {successor}, which has since been pruned.", job_id=job_id)
 
     async def set_paused(self, train: str, paused: bool, caller: Caller) -> None:
         require_operator(caller)

@@ -1,11 +1,11 @@
 """The contract between the store and a database: connections, and the few statements that are per dialect."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, ClassVar
 
-from sqlalchemy import Executable, Row, Table
+from sqlalchemy import Column, ColumnElement, Executable, Row, Table, and_
 from sqlalchemy.dialects import postgresql, sqlite
 
 from shunter.store.pool import Link, Pool
@@ -31,6 +31,16 @@ class Database(ABC):
     async def read(self, statement: Executable, parameters: Any = None) -> Sequence[Row[*tuple[Any, ...]]]:
         async with self.reads.borrow() as link:
             return (await link.sql.execute(statement, parameters)).all()
+
+    async def read_by_index(self, statement: Executable, parameters: Any = None) -> Sequence[Row[*tuple[Any, ...]]]:
+        """For a query that was written for its indexes, which no statistics may talk the planner out of."""
+        return await self.read(statement, parameters)
+
+    def index_range(
+        self, prefix: Mapping[Column[Any], object], last: Column[Any], above: int, below: int
+    ) -> ColumnElement[bool]:
+        """The entries of the index on `(*prefix, last)` between two bounds, in a form that suits no other index."""
+        return and_(*(column == value for column, value in prefix.items()), last > above, last < below)
 
     async def write(self, statement: Executable, parameters: Any = None) -> Sequence[Row[*tuple[Any, ...]]]:
         """Commit one statement, and give what it returns."""

@@ -11,6 +11,10 @@ NOW = func.shunter_now(type_=Double)
 IS_FUTURE = f"stage + 0 = {Stage.FUTURE:d}"
 IN_LINE = f"stage + 0 IN ({Stage.READY:d}, {Stage.PARKED:d})"
 
+# Jobs are indexed by time within blocks of consecutive ages, so that a period gives exact bounds on `seq`.
+BLOCK_BITS = 13
+BLOCK_OF_JOB = f"(seq >> {BLOCK_BITS})"
+
 # How many jobs one claim may make due or park. It then asks to be called again, so that no statement is long.
 CLAIM_EFFORT = 10_000
 

@@ -4,22 +4,22 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 from uuid import UUID
 
-from sqlalchemy import ColumnElement, Row, Select, Table, bindparam, case, exists, func, literal_column, select
+from sqlalchemy import Row, Select, Table, bindparam, case, exists, func, literal_column, select
 
-from shunter.jobs import JobFilter, State, to_seconds
+from shunter.jobs import State
 from shunter.store.batcher import Batcher
 from shunter.store.database import Database
 from shunter.store.fragments import head_of
+from shunter.store.listing import Search, Selection
 from shunter.store.pool import Link
 from shunter.store.records import Stage
 from shunter.store.tables import attempts, jobs, junctions, outcomes, progress, queue, trains
 
 AnyRow = Row[*tuple[Any, ...]]
 
-WAITING = (Stage.FUTURE, Stage.READY, Stage.PARKED, Stage.SUSPECT)
 _PAGE_BYTES = 8 * 1024 * 1024
 
 
@@ -32,13 +32,6 @@ class StoredJob:
     @property
     def state(self) -> State:
         return state_of(self.row)
-
-
-class Selection(NamedTuple):
-    filter: JobFilter
-    owner: str | None = None  # only the jobs that this principal enqueued itself
-    unended: bool = False
-    unhandled: bool = False  # no job that was requeued, and no failed one that was acknowledged
 
 
 def state_of(row: AnyRow) -> State:
@@ -69,6 +62,10 @@ _WHOLE = select(
 ).select_from(_WITH_STATE.outerjoin(progress, progress.c.seq == jobs.c.seq))  # fmt: skip
 _BY_ID = _WHOLE.where(jobs.c.id.in_(bindparam("values", expanding=True)))
 _BY_SEQ = _WHOLE.where(jobs.c.seq.in_(bindparam("values", expanding=True)))
+_output_size = select(func.length(outcomes.c.output)).where(outcomes.c.seq == jobs.c.seq).scalar_subquery()
+_SIZES = select(jobs.c.seq, (func.length(jobs.c.input) + func.coalesce(_output_size, 0)).label("size")).where(
+    jobs.c.seq.in_(bindparam("seqs", expanding=True))
+)
 _ENDED = select(outcomes.c.seq).where(outcomes.c.seq.in_(bindparam("seqs", expanding=True)))
 _PAUSED = select(trains.c.name).where(trains.c.paused)
 
@@ -109,24 +106,17 @@ class Lookup:
 
         A page ends early where its inputs and outputs would take too much memory to load.
         """
-        statement, seq = _matching(selection)
-        output = outcomes.alias("output")
-        output_size = select(func.length(output.c.output)).where(output.c.seq == seq).scalar_subquery()
-        statement = statement.add_columns(func.length(jobs.c.input) + func.coalesce(output_size, 0))
-        if below is not None:
-            statement = statement.where(seq < below)
-        statement = statement.order_by(seq.desc()) if above is None else statement.where(seq > above).order_by(seq)
-        rows = await self._database.read(statement.limit(limit + 1))
-        seqs, size = [], 0
-        for found, job_size in rows[:limit]:
-            seqs.append(found)
-            if (size := size + job_size) > _PAGE_BYTES:
+        found = await Search(self._database, selection, below, above).first(limit + 1)
+        sizes = {row.seq: row.size for row in await self._database.read_by_index(_SIZES, {"seqs": found})}
+        seqs, total = [], 0
+        for seq in found[:limit]:
+            seqs.append(seq)
+            if (total := total + sizes.get(seq, 0)) > _PAGE_BYTES:
                 break
-        return seqs, len(rows) > len(seqs)
+        return seqs, len(found) > len(seqs)
 
     async def count(self, selection: Selection) -> int:
-        [(count,)] = await self._database.read(select(func.count()).select_from(_matching(selection)[0].subquery()))
-        return int(count)
+        return await Search(self._database, selection).count()
 
     async def _find_by_ids(self, ids: list[UUID]) -> list[StoredJob | None]:
         found = {job.row.id: job for job in await self._load(_BY_ID, ids)}
@@ -156,47 +146,3 @@ class Lookup:
             for row in await self._database.read(statement):
                 groups[row.seq].append(row)
         return groups
-
-
-def _matching(selection: Selection) -> tuple[Select[*tuple[Any, ...]], ColumnElement[int]]:
-    """Starts from the narrowest table that the filter names, whose `seq` gives the order."""
-    wanted, conditions = selection.filter, list[ColumnElement[bool]]()
-    source = jobs
-    if wanted.error_code or (wanted.state and wanted.state.ended):
-        source = outcomes
-        if wanted.state:
-            conditions.append(outcomes.c.state == literal_column(f"'{wanted.state}'"))
-            if wanted.state != State.SUCCEEDED:
-                conditions.append(outcomes.c.state != literal_column("'succeeded'"))  # as the partial indexes say it
-        if wanted.error_code:
-            conditions.append(outcomes.c.error_code == wanted.error_code)
-        if selection.unended:
-            conditions.append(outcomes.c.state.is_(None))
-        if selection.unhandled:
-            conditions.append(
-                (outcomes.c.closed_at if wanted.state == State.FAILED else outcomes.c.requeued_as).is_(None)
-            )
-    elif wanted.state or selection.unended:
-        source = queue
-        conditions.append({
-            State.STAGED: queue.c.stage == Stage.STAGED,
-            State.RUNNING: queue.c.stage == Stage.RUNNING,
-            # Most of the queue matches these, so walking it in order beats sorting what the index on stage finds.
-            State.QUEUED: (queue.c.stage + 0).in_(WAITING),
-            None: queue.c.stage + 0 != Stage.HELD,
-        }[wanted.state])  # fmt: skip
-
-    if wanted.train is not None:
-        conditions += [table.c.train == wanted.train for table in dict.fromkeys((source, jobs))]
-    if wanted.subject_key is not None:
-        conditions.append(jobs.c.subject_key == wanted.subject_key)
-    if wanted.parent_id:
-        conditions.append(jobs.c.parent_id == wanted.parent_id)
-    if wanted.since:
-        conditions.append(jobs.c.created_at >= to_seconds(wanted.since))
-    if wanted.until:
-        conditions.append(jobs.c.created_at < to_seconds(wanted.until))
-    if selection.owner is not None:
-        conditions += [jobs.c.principal == selection.owner, jobs.c.parent_id.is_(None)]
-    tables = jobs if source is jobs else source.join(jobs, jobs.c.seq == source.c.seq)
-    return select(source.c.seq).select_from(tables).where(*conditions), source.c.seq

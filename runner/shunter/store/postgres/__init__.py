@@ -3,11 +3,11 @@
 import asyncio
 import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import asyncpg
-from sqlalchemy import NullPool, Table, delete, func, update
+from sqlalchemy import Column, ColumnElement, Executable, NullPool, Row, Table, delete, func, literal, tuple_, update
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.ext.asyncio import create_async_engine
 
@@ -21,8 +21,11 @@ from shunter.store.tables import workers
 
 _CHANNEL = "shunter"
 _LISTENER_CHECK_INTERVAL = 15.0
-# Connection faults, a read-only standby, exhausted resources, a shutdown and I/O errors.
-_OUTAGE_SQLSTATES = ("08", "25006", "53", "57P", "58")
+# Connection faults, a read-only standby, an idle limit, exhausted resources, a shutdown and I/O errors.
+_OUTAGE_SQLSTATES = ("08", "25006", "25P03", "53", "57P", "58")
+_BEGIN_BY_INDEX = "BEGIN READ ONLY" + "".join(
+    f"; SET LOCAL {name} = off" for name in ("jit", "enable_seqscan", "enable_bitmapscan", "enable_sort")
+)
 
 
 class PostgresLink(Link):
@@ -34,11 +37,12 @@ class PostgresLink(Link):
     def usable(self) -> bool:
         return super().usable and not self.driver.is_closed()
 
-    async def begin(self, *, impatient: bool = False) -> None:
+    async def begin(self, *, impatient: bool = False, idle_limit: float | None = None) -> None:
         # Without the check, the server would finish a long statement of a link that has been severed.
         await self.driver.execute(
             "BEGIN; SET LOCAL client_connection_check_interval = 250"
             + ("; SET LOCAL lock_timeout = 100" if impatient else "")
+            + (f"; SET LOCAL idle_in_transaction_session_timeout = '{min(idle_limit, 3600):f}s'" if idle_limit else "")
         )
 
     def sever(self) -> None:
@@ -75,6 +79,21 @@ class Postgres(Database):
     @property
     def pools(self) -> dict[str, Pool]:
         return {"general": self.reads, "queue": self.hot, "hooks": self.hooks}
+
+    async def read_by_index(self, statement: Executable, parameters: Any = None) -> Sequence[Row[*tuple[Any, ...]]]:
+        async with self.reads.borrow() as link:
+            await link.driver.execute(_BEGIN_BY_INDEX)
+            rows = (await link.sql.execute(statement, parameters)).all()
+            await link.commit()
+        return rows
+
+    def index_range(
+        self, prefix: Mapping[Column[Any], object], last: Column[Any], above: int, below: int
+    ) -> ColumnElement[bool]:
+        # Given `train = x`, the planner would see that the primary key has the wanted order too, and might walk that.
+        values = [literal(value, column.type) for column, value in prefix.items()]
+        low, high = (tuple_(*values, literal(bound, last.type)) for bound in (above, below))
+        return (tuple_(*prefix, last) > low) & (tuple_(*prefix, last) < high)
 
     def upsert(self, table: Table) -> postgresql.Insert:
         return postgresql.insert(table)

@@ -1,5 +1,7 @@
 """The initial schema."""
 
+from typing import Any
+
 import sqlalchemy as sa
 from alembic import op
 from sqlalchemy.util import await_
@@ -26,7 +28,7 @@ def upgrade() -> None:
     await_(driver.execute(routines.source()))  # SQLAlchemy takes one statement at a time
 
 
-def _index(name: str, table: str, columns: list[str], where: str | None = None, unique: bool = False) -> None:
+def _index(name: str, table: str, columns: list[Any], where: str | None = None, unique: bool = False) -> None:
     condition = sa.text(where) if where else None
     op.create_index(name, table, columns, unique=unique, postgresql_where=condition, sqlite_where=condition)
 
@@ -52,7 +54,7 @@ def _create_tables() -> None:
         sa.PrimaryKeyConstraint("seq"),
         sqlite_autoincrement=True,
     )
-    _index("shunter_jobs_created", "shunter_jobs", ["created_at"])
+    _index("shunter_jobs_created", "shunter_jobs", [sa.literal_column("(seq >> 13)"), "created_at"])
     _index("shunter_jobs_id", "shunter_jobs", ["id"], unique=True)
     _index(
         "shunter_jobs_idempotency",
@@ -212,4 +214,20 @@ def _create_tables() -> None:
         sa.Column("worker", NAME, nullable=False),
         sa.Column("expires_at", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("name"),
+    )
+    op.create_table(
+        "shunter_throughput",
+        sa.Column("minute", sa.Integer(), nullable=False),
+        sa.Column("train", NAME, nullable=False),
+        sa.Column("succeeded", sa.Integer(), nullable=False),
+        sa.Column("failed", sa.Integer(), nullable=False),
+        sa.Column("retried", sa.Integer(), nullable=False),
+        sa.PrimaryKeyConstraint("minute", "train"),
+    )
+    op.create_table(
+        "shunter_sessions",
+        sa.Column("id", sa.LargeBinary(), nullable=False),
+        sa.Column("sealed_token", sa.LargeBinary(), nullable=False),
+        sa.Column("expires_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
     )

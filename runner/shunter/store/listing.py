@@ -1,0 +1,213 @@
+"""Finding the jobs that match a filter, in order of age, without relying on the planner's statistics.
+
+Each part of a filter has an index, and which of them is narrow differs from one stretch of history to the next. So
+a search goes in rounds. It looks a fixed number of entries into each index, follows the one in which they reach
+furthest, and checks the rest of the filter row by row. Every round looks further than the one before.
+"""
+
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Select, Table, and_, case, func, literal_column, select, text, true
+
+from shunter.jobs import JobFilter, State, to_seconds
+from shunter.store.database import Database
+from shunter.store.fragments import BLOCK_BITS, BLOCK_OF_JOB
+from shunter.store.records import Stage
+from shunter.store.tables import jobs, outcomes, queue
+
+Condition = ColumnElement[bool]
+
+WAITING = (Stage.FUTURE, Stage.READY, Stage.PARKED, Stage.SUSPECT)
+_STAGES = {
+    State.STAGED: (Stage.STAGED,),
+    State.QUEUED: WAITING,
+    State.RUNNING: (Stage.RUNNING,),
+    None: (Stage.STAGED, *WAITING, Stage.RUNNING),
+}
+_PAST_EVERY_SEQ = 2**56
+FIRST_REACH = 1024
+LAST_REACH = 65_536  # keeps every statement short
+_LOOKUP_COST = 4  # of checking a row in another table, in rows of one's own
+
+# The first and last block of ages that hold a job created in a period. Age only roughly follows the clock.
+_BLOCKS_OF_PERIOD = text(f"""
+    WITH RECURSIVE block (n) AS (
+        SELECT (SELECT max(seq) FROM shunter_jobs) >> {BLOCK_BITS}
+        UNION ALL
+        SELECT (SELECT max(seq) FROM shunter_jobs WHERE seq < n << {BLOCK_BITS}) >> {BLOCK_BITS} FROM block WHERE n > 0
+    )
+    SELECT min(n), max(n) FROM block WHERE :until > (
+        SELECT created_at FROM shunter_jobs WHERE {BLOCK_OF_JOB} = n AND created_at >= :since
+        ORDER BY created_at LIMIT 1)""")
+
+
+class Selection(NamedTuple):
+    filter: JobFilter
+    owner: str | None = None  # only the jobs that this principal enqueued itself
+    unended: bool = False
+    unhandled: bool = False  # no job that was requeued, and no failed one that was acknowledged
+
+
+@dataclass
+class _Index:
+    """Entries that include every match. With `prefix` they are in order of age; without, they are all read at once."""
+
+    table: Table
+    prefix: dict[str, object] | None
+    where: list[Condition] = field(default_factory=list)
+
+
+class Search:
+    """The matches whose `seq` is strictly between `above` and `below`: newest first, or oldest first with `above`."""
+
+    def __init__(
+        self, database: Database, selection: Selection, below: int | None = None, above: int | None = None
+    ) -> None:
+        self._database = database
+        self._wanted = selection.filter
+        self._oldest_first = above is not None
+        self._above, self._below = above or 0, _PAST_EVERY_SEQ if below is None else below
+        self._indexes: list[_Index] = []
+        self._checks: dict[Table, list[Condition]] = {}
+        self._consider_job(selection)
+        self._consider_state(selection)
+
+    async def first(self, limit: int) -> list[int]:
+        found: list[int] = []
+        async for matches in self._rounds():
+            found += [seq for (seq,) in await self._database.read_by_index(matches.limit(limit - len(found)))]
+            if len(found) == limit:
+                break
+        return found
+
+    async def count(self) -> int:
+        total = 0
+        async for matches in self._rounds():
+            total += (await self._database.read_by_index(select(func.count()).select_from(matches.subquery())))[0][0]
+        return total
+
+    def _consider_job(self, selection: Selection) -> None:
+        wanted = self._wanted
+        for name, value, where in (
+            ("subject_key", wanted.subject_key, jobs.c.subject_key.is_not(None)),
+            ("parent_id", wanted.parent_id, jobs.c.parent_id.is_not(None)),
+            ("principal", selection.owner, jobs.c.parent_id.is_(None)),
+        ):
+            if value is not None:
+                self._indexes.append(_Index(jobs, {name: value}, [where]))
+                self._check(jobs, jobs.c[name] == value, where)
+        if wanted.train is not None:
+            self._indexes.append(_Index(jobs, {"train": wanted.train}))
+        if wanted.since:
+            self._check(jobs, jobs.c.created_at >= to_seconds(wanted.since))
+        if wanted.until:
+            self._check(jobs, jobs.c.created_at < to_seconds(wanted.until))
+
+    def _consider_state(self, selection: Selection) -> None:
+        wanted, state = self._wanted, self._wanted.state
+        if wanted.error_code:
+            self._indexes.append(
+                _Index(outcomes, {"error_code": wanted.error_code.value}, [outcomes.c.error_code.is_not(None)])
+            )
+            self._check(outcomes, outcomes.c.error_code == wanted.error_code.value)
+            if (state := state or State.FAILED) != State.FAILED:
+                self._below = 0  # only a failed job shows an error
+        if state and state.ended:
+            self._consider_outcome(state, selection.unhandled)
+            if selection.unended:
+                self._below = 0
+        elif state or selection.unended:
+            at_stage = queue.c.stage.in_([stage.value for stage in _STAGES[state]])
+            of_train = [] if wanted.train is None else [queue.c.train == wanted.train]
+            self._indexes += [_Index(queue, {}), _Index(queue, None, [at_stage, *of_train])]
+            self._check(queue, at_stage)
+        elif not self._indexes:
+            self._indexes.append(_Index(jobs, {}))
+
+    def _consider_outcome(self, state: State, unhandled: bool) -> None:
+        self._check(outcomes, outcomes.c.state == state.value)
+        # Hidden in a subquery, the state cannot draw the planner to a partial index.
+        by_retention = [outcomes.c.state == select(literal_column(f"'{state}'")).scalar_subquery()]
+        if state == State.SUCCEEDED:
+            self._indexes += [_Index(outcomes, {}), _Index(outcomes, None, by_retention)]
+        else:
+            prefix = {"state": state.value} | ({} if self._wanted.train is None else {"train": self._wanted.train})
+            self._indexes.append(_Index(outcomes, {**prefix}, [outcomes.c.state != literal_column("'succeeded'")]))
+        if unhandled and state == State.FAILED:
+            self._indexes.append(_Index(outcomes, None, [*by_retention, outcomes.c.closed_at.is_(None)]))
+            self._check(outcomes, outcomes.c.closed_at.is_(None))
+        elif unhandled:
+            self._check(outcomes, outcomes.c.requeued_as.is_(None))
+
+    def _check(self, table: Table, *conditions: Condition) -> None:
+        self._checks.setdefault(table, []).extend(conditions)
+
+    async def _rounds(self) -> AsyncIterator[Select[int]]:
+        """A query for the matches of each stretch, in order."""
+        await self._narrow_to_period()
+        reach = FIRST_REACH
+        while self._above + 1 < self._below:
+            [horizons] = await self._database.read_by_index(select(*(self._horizon(i, reach) for i in self._indexes)))
+            reached = list(zip(self._indexes, horizons, strict=True))
+            if exhausted := [index for index, horizon in reached if horizon is None]:
+                yield self._matches(exhausted[0], self._above, self._below)
+                return
+            ordered = [(index, horizon) for index, horizon in reached if index.prefix is not None]
+            index, horizon = (max if self._oldest_first else min)(ordered, key=lambda pair: pair[1])
+            if self._oldest_first:
+                yield self._matches(index, self._above, horizon + 1)
+                self._above = horizon
+            else:
+                yield self._matches(index, horizon - 1, self._below)
+                self._below = horizon
+            if reach == LAST_REACH:
+                self._indexes = [index for index, _ in ordered]
+            reach = min(reach * 4, LAST_REACH)
+
+    async def _narrow_to_period(self) -> None:
+        since, until = self._wanted.since, self._wanted.until
+        if not (since or until):
+            return
+        period = {"since": to_seconds(since) if since else -1e18, "until": to_seconds(until) if until else 1e18}
+        [(first, last)] = await self._database.read_by_index(_BLOCKS_OF_PERIOD.bindparams(**period))
+        if first is None:
+            self._below = 0
+        else:
+            self._above = max(self._above, (first << BLOCK_BITS) - 1)
+            self._below = min(self._below, (last + 1) << BLOCK_BITS)
+
+    def _horizon(self, index: _Index, reach: int) -> ColumnElement[Any]:
+        """The `seq` that many entries into the index, or NULL if it has no more."""
+        if index.prefix is None:
+            return select(literal_column("0")).where(*index.where).offset(reach).limit(1).scalar_subquery()
+        if self._checks.keys() - {index.table} and len(self._indexes) > 1:
+            reach = max(reach // _LOOKUP_COST, 1)
+        return self._entries(index, self._above, self._below).offset(reach - 1).limit(1).scalar_subquery()
+
+    def _entries(self, index: _Index, above: int, below: int) -> Select[int]:
+        seq = index.table.c.seq
+        if index.prefix is None:
+            order = [seq + 0]
+            between = and_(seq + 0 > above, seq + 0 < below)
+        else:
+            prefix = {index.table.c[name]: value for name, value in index.prefix.items()}
+            order = [*prefix, seq]
+            between = self._database.index_range(prefix, seq, above, below)
+        entries = select(seq).where(between, *index.where)
+        return entries.order_by(*(order if self._oldest_first else (column.desc() for column in order)))
+
+    def _matches(self, index: _Index, above: int, below: int) -> Select[int]:
+        """The checks are inside a CASE, where no index can serve them and the cheap ones come first."""
+        table = index.table
+        own = [*self._checks.get(table, ())]
+        if self._wanted.train is not None:
+            own.append(table.c.train == self._wanted.train)
+        elsewhere = [
+            select(and_(*conditions)).where(other.c.seq == table.c.seq).correlate(table).scalar_subquery()
+            for other, conditions in self._checks.items()
+            if other is not table
+        ]
+        checks = case((and_(true(), *own), and_(true(), *elsewhere)))
+        return self._entries(index, above, below).where(checks)

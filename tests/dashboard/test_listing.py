@@ -1,0 +1,111 @@
+"""A search chooses among indexes as it goes. Whichever it takes, it finds what a plain scan would."""
+
+import random
+from uuid import UUID
+
+import pytest
+from sqlalchemy import insert
+
+from shunter import Settings
+from shunter.jobs import ErrorCode, JobFilter, State, to_datetime
+from shunter.store import database_for, listing
+from shunter.store.fragments import BLOCK_BITS
+from shunter.store.listing import Selection
+from shunter.store.lookup import Lookup
+from shunter.store.records import Stage
+from shunter.store.tables import jobs, outcomes, queue
+
+TRAINS, OWNERS, SUBJECTS, PARENTS = ["a", "ab", "b"], ["alice", "bob"], ["s", "t"], [UUID(int=1), UUID(int=2)]
+CODES = [ErrorCode.TRAIN_FAILED, ErrorCode.WORKER_LOST]
+STAGES = {State.STAGED: [Stage.STAGED], State.RUNNING: [Stage.RUNNING], State.QUEUED: listing.WAITING}
+JOBS = 300
+
+
+def skewed(rng, choices):
+    return rng.choices(choices, [3**-place for place in range(len(choices))])[0]
+
+
+def history(rng):
+    """Ages span many blocks, with gaps, and a few jobs were written long after or before their neighbours."""
+    for place, seq in enumerate(sorted(rng.sample(range(1, 20 << BLOCK_BITS), JOBS))):
+        state = rng.choice([*State])
+        closed = state != State.FAILED or rng.random() < 0.5
+        yield (
+            {
+                "seq": seq,
+                "id": UUID(int=seq),
+                "created_at": place if rng.random() < 0.97 else rng.randrange(JOBS),
+                "train": skewed(rng, TRAINS),
+                "principal": skewed(rng, OWNERS),
+                "subject_key": skewed(rng, [None, *SUBJECTS]),
+                "parent_id": skewed(rng, [None, *PARENTS]),
+                "state": state,
+                "stage": rng.choice(STAGES[state]) if state in STAGES else None if closed else Stage.HELD,
+                "error_code": skewed(rng, CODES) if state in (State.FAILED, State.CANCELLED) else None,
+                "closed_at": 1 if closed else None,
+                "requeued_as": UUID(int=0) if closed and rng.random() < 0.3 else None,
+            }
+            | dict.fromkeys(["scheduled_at", "priority", "rank", "due_at", "finished_at"], 0)
+            | {
+                **dict.fromkeys(["attempt", "failures", "losses"], 0),
+                **dict.fromkeys(["holds", "cancel_requested", "direct"], False),
+                "origin": "enqueue",
+                "input": b"{}",
+            }
+        )
+
+
+def any_selection(rng):
+    times = [to_datetime(rng.randrange(-20, JOBS + 20))], [to_datetime(rng.randrange(-20, JOBS + 20))]
+    parts = {"train": [*TRAINS, "none"], "subject_key": SUBJECTS, "parent_id": PARENTS, "error_code": CODES}
+    parts |= {"since": times[0], "until": times[1]}
+    given = {name: rng.choice(values) for name, values in parts.items() if rng.random() < 0.22}
+    state = rng.choice([None, None, *State])
+    return Selection(
+        JobFilter(state=state, **given),
+        owner=rng.choice([None, None, *OWNERS]),
+        unended=rng.random() < 0.15,
+        unhandled=bool(state and state.ended and rng.random() < 0.4),
+    )
+
+
+def matches(job, selection):
+    wanted, created_at = selection.filter, to_datetime(job["created_at"])
+    handled = job["closed_at"] if job["state"] == State.FAILED else job["requeued_as"]
+    return (
+        all(getattr(wanted, name) in (None, job[name]) for name in ("train", "state", "subject_key", "parent_id"))
+        and (not wanted.error_code or (job["state"], job["error_code"]) == (State.FAILED, wanted.error_code))
+        and (not wanted.since or created_at >= wanted.since)
+        and (not wanted.until or created_at < wanted.until)
+        and (not selection.owner or (job["principal"], job["parent_id"]) == (selection.owner, None))
+        and not (selection.unended and job["state"].ended)
+        and not (selection.unhandled and handled)
+    )
+
+
+@pytest.fixture
+async def database(database_url):
+    yield (database := database_for(Settings(database_url=database_url)))
+    await database.close()
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 6))])
+async def test_every_filter_finds_the_same_jobs_as_a_scan_in_both_directions(database, monkeypatch, seed):
+    monkeypatch.setattr(listing, "FIRST_REACH", 8)
+    monkeypatch.setattr(listing, "LAST_REACH", 128)
+    rng, lookup = random.Random(seed), Lookup(database)
+    stored = list(history(rng))
+    for table, rows in (
+        (jobs, stored),
+        (queue, [job for job in stored if job["stage"] is not None]),
+        (outcomes, [job for job in stored if job["state"].ended]),
+    ):
+        await database.write(insert(table), [{name: row[name] for name in row if name in table.c} for row in rows])
+
+    for _ in range(60):
+        selection, bound, limit = any_selection(rng), rng.choice(stored)["seq"], rng.choice([1, 5, 1000])
+        expected = [job["seq"] for job in stored if matches(job, selection)]
+        older, newer = [seq for seq in expected if seq < bound][::-1], [seq for seq in expected if seq > bound]
+        assert await lookup.count(selection) == len(expected), selection
+        assert await lookup.page(selection, limit, below=bound) == (older[:limit], len(older) > limit), selection
+        assert await lookup.page(selection, limit, above=bound) == (newer[:limit], len(newer) > limit), selection
