@@ -41,3 +41,6 @@ async def render(input: Order) -> int:
 @app.train("reports.build")
 async def build(input: Order) -> int:
     return os.getpid()
+
+
+app.schedule("often", "orders.render", {}, every=1)

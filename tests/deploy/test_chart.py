@@ -1,6 +1,7 @@
 """What the chart renders."""
 
 import json
+import shutil
 
 import kubernetes_validate
 import pytest
@@ -201,8 +202,11 @@ def test_the_config_map_holds_the_dashboard(everything):
     assert everything.one("ConfigMap")["data"]["shunter.json"] == (CHART / "files/dashboard.json").read_text()
 
 
-def test_the_notes_say_what_each_pool_runs():
+def test_the_notes_say_what_each_pool_runs(tmp_path):
+    # Only `helm install` prints the notes, and even its dry run may call the current cluster.
+    chart = shutil.copytree(CHART, tmp_path / "shunter")
+    (chart / "templates/notes.yaml").write_text('notes: {{ include "shunter/templates/NOTES.txt" . | quote }}')
     values = values_file("everything")
-    notes = run(program("helm"), "install", "shunter", CHART, "--dry-run=client", "--values", values)
+    notes = run(program("helm"), "template", chart, "--values", values, "--show-only", "templates/notes.yaml")
     assert "Worker pool orders runs orders.total, orders.render." in notes
     assert "Runner pool big-gpu is at $RUNNER_BIG_GPU_URL" in notes
