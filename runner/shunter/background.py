@@ -62,7 +62,9 @@ class Service:
                 pause = await self._step()
             except Unavailable:
                 await asyncio.sleep(OUTAGE_RETRY)  # the lease's heartbeat reports the outage, once
-            except Exception:
+            except (Exception, asyncio.CancelledError):
+                if (task := asyncio.current_task()) and task.cancelling():
+                    raise
                 self._crashes += 1
                 log.exception("The background service %s failed, and will start again.", self.name)
                 await asyncio.sleep(min(0.1 * 2 ** min(self._crashes, 10), 30))

@@ -30,7 +30,7 @@ from shunter.upkeep.pruner import Pruner, QueueTidier
 from shunter.upkeep.reclaimer import Reclaimer
 from shunter.upkeep.sweeper import Sweeper
 from shunter.waiting import Waiters
-from shunter.worker import CANCEL_POLL, Worker, watchdog
+from shunter.worker import CANCEL_POLL, Worker
 from shunter.worker.endings import Endings
 
 log = logging.getLogger("shunter")
@@ -79,7 +79,7 @@ class Runtime:
     @property
     def healthy(self) -> bool:
         """False only for what a restart would mend. A database outage is not that."""
-        return self.worker.watchdog.healthy and all(service.healthy for service in self.services)
+        return all(part.healthy for part in (self.worker.watchdog, self.worker.lease, *self.services))
 
     async def scrape(self) -> bytes:
         with suppress(TimeoutError):  # the last report will do
@@ -131,7 +131,6 @@ class Runtime:
         shortest_retention = min(settings.keep_succeeded, settings.keep_cancelled, settings.keep_failed)
         return [
             Service("worker", worker.exchange, poll, worker.wakeup),
-            Service("watchdog", worker.watchdog.tick, watchdog.TICK),
             Service("cancels", worker.pass_on_cancels, CANCEL_POLL, worker.cancel_wakeup),
             Service("endings", self.endings.step, 2 * poll, self.endings.wakeup),
             Service("schedules", self.schedules.step, 4 * poll, self.schedules.wakeup),

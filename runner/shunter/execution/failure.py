@@ -41,8 +41,12 @@ def failure_of(error: BaseException) -> Failure:
 
 
 def detailed(code: ErrorCode, message: str, error: BaseException, *, final: bool = False) -> Failure:
-    trace = _storable("".join(traceback.format_exception(error)))
-    return Failure(code, _storable(message), _storable(type(error).__qualname__), _text_of(error), trace, final)
+    try:
+        trace = traceback.format_exception(error)
+    except BaseException:  # it reads attributes that an exception may define as it likes
+        trace = traceback.format_tb(error.__traceback__)
+    kind = _storable(type(error).__qualname__)
+    return Failure(code, _storable(message), kind, _text_of(error), _storable("".join(trace)), final)
 
 
 def _text_of(error: BaseException) -> str:

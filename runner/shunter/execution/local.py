@@ -69,7 +69,7 @@ class ThreadExecutor(LocalExecutor):
                 break
             except asyncio.CancelledError:
                 continue  # a thread cannot be stopped, so it keeps its slot and its subject until it returns
-        if error:
+        if error is not None:
             raise error
         return output
 

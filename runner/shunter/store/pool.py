@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import Any
 
+from sqlalchemy import Connection
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shunter.errors import Unavailable
@@ -40,8 +41,19 @@ class Link(ABC):
         return not (self.severed or self.sql.invalidated)
 
     @abstractmethod
-    async def begin(self, *, impatient: bool = False) -> None:
-        """`impatient` makes a statement fail rather than wait long for another transaction's rows."""
+    async def begin(self, *, impatient: bool = False, idle_limit: float | None = None) -> None:
+        """`impatient` makes a statement fail rather than wait long for another transaction's rows.
+
+        After `idle_limit` without a word the server rolls back, so a frozen or vanished process keeps no locks.
+        """
+
+    def for_session(self) -> Connection:
+        """The connection as a session joins it. In SQLAlchemy's books it is begun, so the session cannot end it."""
+        connection = self.sql.sync_connection
+        assert connection is not None
+        if not connection.in_transaction():  # a failed flush closes those books
+            connection.begin()
+        return connection
 
     async def commit(self) -> None:
         await self.driver.execute("COMMIT")
@@ -137,7 +149,7 @@ class Pool:
             with Deadline(link, _UNHURRIED_TIMEOUT if unhurried else self.timeout) as deadline:
                 try:
                     if transaction:
-                        await link.begin(impatient=impatient)
+                        await link.begin(impatient=impatient, idle_limit=None if unhurried else self.timeout)
                     yield link
                     if transaction:
                         await link.commit()

@@ -18,6 +18,7 @@ class Pruner:
 
     def __init__(self, store: Store, settings: Settings) -> None:
         self._database = store.database
+        self._batch = _BATCH
         self._periods = {
             State.SUCCEEDED: settings.keep_succeeded,
             State.CANCELLED: settings.keep_cancelled,
@@ -25,16 +26,18 @@ class Pruner:
         }
 
     async def step(self) -> float | None:
-        started = time.monotonic()
-        pruned = [await self._prune(state, period) for state, period in self._periods.items()]
-        return time.monotonic() - started if _BATCH in pruned else None
+        started, batch = time.monotonic(), self._batch
+        self._batch = max(batch // 4, 1)  # if this fails, it may be that large jobs took too long to delete
+        pruned = [await self._prune(state, period, batch) for state, period in self._periods.items()]
+        self._batch = min(2 * batch, _BATCH)
+        return time.monotonic() - started if batch in pruned else None
 
-    async def _prune(self, state: State, period: float) -> int:
+    async def _prune(self, state: State, period: float, batch: int) -> int:
         still_needed = [exists().where(table.c.seq == outcomes.c.seq) for table in (endings, queue)]
         expired = select(outcomes.c.seq).where(
             outcomes.c.state == state, outcomes.c.closed_at < select(NOW - period).scalar_subquery()
         )
-        expired = expired.where(~(still_needed[0] | still_needed[1])).order_by(outcomes.c.closed_at).limit(_BATCH)
+        expired = expired.where(~(still_needed[0] | still_needed[1])).order_by(outcomes.c.closed_at).limit(batch)
         if not await self._database.read(expired.limit(1)):
             return 0
         async with self._database.transaction() as link:

@@ -66,8 +66,7 @@ class Worker:
         self.idle = Wakeup()  # set when an exchange leaves nothing running and nothing to claim
         self.watchdog = Watchdog(self.running, admission.metrics)
         member = Member(id, trains, self.slots if trains else 0, self.settings.lease)
-        self.lease = Lease(member, self.settings, admission.metrics, self.running)
-        self.lease.on_tick = self.watchdog.check_on_the_loop
+        self.lease = Lease(member, self.settings, admission.metrics, self.running, self.watchdog.tick)
         self._bus = bus
         self._metrics = admission.metrics
         self._ended: deque[Attempt] = deque()
@@ -195,8 +194,10 @@ class Worker:
             attempt.verdict = judge(attempt, output, error, max_output)
             attempt.exception = error if attempt.direct else None
         attempt.task = None
-        if attempt.unwritten_progress and (writing := attempt.write_progress()):
-            writing.add_done_callback(lambda _: self._end(attempt))
+        if attempt.unwritten_progress:
+            attempt.write_progress()
+        if attempt.last_write:  # the verdict would fence it out
+            attempt.last_write.add_done_callback(lambda _: self._end(attempt))
         else:
             self._end(attempt)
 

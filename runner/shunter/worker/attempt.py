@@ -1,28 +1,30 @@
 """One attempt at a job, from its claim until its verdict is stored."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime
 from enum import Enum, auto
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 from uuid import UUID
 
 from shunter.admission.batch import Result
 from shunter.admission.options import Options
-from shunter.background import despite_outages
+from shunter.background import OUTAGE_RETRY
 from shunter.catalog import TrainSpec
 from shunter.errors import Unavailable
 from shunter.execution.failure import Failure
 from shunter.execution.run import Run
 from shunter.jobs import Accepted, to_datetime
 from shunter.principal import Principal, stored_principal
-from shunter.store.journal import JunctionEntry, ProgressEntry
+from shunter.store.journal import Entry, JunctionEntry, ProgressEntry
 from shunter.store.records import Claimed, Verdict
 from shunter.train import TrainName
 from shunter.worker.children import as_parent, enqueue_children
 
 if TYPE_CHECKING:
     from shunter.worker import Worker
+
+T = TypeVar("T")
 
 _PROGRESS_INTERVAL = 0.2
 
@@ -36,7 +38,7 @@ class Stop(Enum):
 
 class Attempt(Run):
     # Defaults live on the class, so that a short job pays for none of them.
-    task: asyncio.Task[None] | None = None
+    task: asyncio.Task[None] | None = None  # until the train has stopped
     started_at: float | None = None  # by the monotonic clock
     stop_reason: Stop | None = None
     told_to_stop = False
@@ -45,6 +47,7 @@ class Attempt(Run):
     direct = False
     settlement: asyncio.Future[Verdict | Unavailable | None] | None = None
     unwritten_progress: tuple[int, int | None] | None = None
+    last_write: asyncio.Future[bool | None] | None = None  # to the journal, which writes in order
     _kept_junctions: dict[tuple[str, int], bytes] | None = None
 
     def __init__(self, worker: "Worker", train: TrainSpec, job: Claimed) -> None:
@@ -91,18 +94,16 @@ class Attempt(Run):
             loop = self._worker.loop
             loop.call_soon_threadsafe(loop.call_later, _PROGRESS_INTERVAL, self.write_progress)
 
-    def write_progress(self) -> asyncio.Future[bool | None] | None:
+    def write_progress(self) -> None:
+        """An outage may lose it."""
         progress, self.unwritten_progress = self.unwritten_progress, None
-        if progress is None:
-            return None
-        writing = self._worker.store.journal.record(ProgressEntry(self.job.seq, self.attempt, *progress))
-        writing.add_done_callback(lambda done: done.cancelled() or done.exception())  # an outage may lose progress
-        return writing
+        if progress:
+            self._write(ProgressEntry(self.job.seq, self.attempt, *progress))
 
     async def begin_junction(self, name: str, occurrence: int) -> bytes | None:
         journal = self._worker.store.journal
         if self._kept_junctions is None and self.attempt > 1:
-            self._kept_junctions = await despite_outages(lambda: journal.finished_junctions(self.job.seq))
+            self._kept_junctions = await self._patiently(lambda: journal.finished_junctions(self.job.seq))
         if self._kept_junctions and (kept := self._kept_junctions.pop((name, occurrence), None)) is not None:
             return kept
         if self.stop_reason is None:
@@ -119,17 +120,32 @@ class Attempt(Run):
         elif len(outcome) > (limit := self._worker.settings.max_request_body_bytes):
             raise ValueError(f"The result of the junction {name} is over the {limit} bytes that can be kept.")
         else:
-            await asyncio.shield(self._worker.errands.start(self._record(JunctionEntry(*place, outcome))))
+            await self._record(JunctionEntry(*place, outcome))
 
     async def enqueue(self, train: TrainName, items: Sequence[tuple[object, Options]]) -> list[Result]:
         caller = as_parent(self.principal, self.job_id, self.job.traceparent)
-        return await enqueue_children(self._worker.admission, train, items, caller)
+        return await enqueue_children(self._worker.admission, train, items, caller, self._patiently)
 
     async def activate(self, schedule: str, input: object) -> Accepted | None:
-        return await despite_outages(lambda: self._worker.schedules.activate(schedule, input, self.job_id))
+        return await self._patiently(lambda: self._worker.schedules.activate(schedule, input, self.job_id))
+
+    async def _patiently(self, action: Callable[[], Awaitable[T]]) -> T:
+        """Wait out an outage, unless told to stop: a thread that waits here cannot be interrupted any other way."""
+        while True:
+            try:
+                return await action()
+            except Unavailable:
+                if self.check_cancelled():
+                    raise asyncio.CancelledError from None
+                await asyncio.sleep(OUTAGE_RETRY)
+
+    def _write(self, entry: Entry) -> asyncio.Future[bool | None]:
+        self.last_write = self._worker.store.journal.record(entry)
+        self.last_write.add_done_callback(lambda done: done.exception())  # nobody may be left to look
+        return self.last_write
 
     async def _record(self, entry: JunctionEntry) -> None:
-        cancel_requested = await despite_outages(lambda: self._worker.store.journal.record(entry))
+        cancel_requested = await self._patiently(lambda: asyncio.shield(self._write(entry)))
         if cancel_requested is not False:
             self.stop(Stop.CANCEL if cancel_requested else Stop.LEASE)
 

@@ -1,13 +1,13 @@
 """The jobs that a run enqueues. They are trusted, commit at once, and wait out a database outage."""
 
-import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from uuid import UUID
 
 from shunter.admission import Admission
 from shunter.admission.batch import Result, enqueue_batch
 from shunter.admission.options import Options
-from shunter.background import OUTAGE_RETRY, despite_outages
+from shunter.background import despite_outages
 from shunter.errors import Unavailable
 from shunter.execution.run import DetachedRun
 from shunter.principal import Caller, Principal, TrustedScope
@@ -17,18 +17,25 @@ _CHUNK = 2000
 
 
 async def enqueue_children(
-    admission: Admission, train: TrainName, items: Sequence[tuple[object, Options]], caller: Caller
+    admission: Admission,
+    train: TrainName,
+    items: Sequence[tuple[object, Options]],
+    caller: Caller,
+    patiently: Callable[[Callable[[], Awaitable[list[Result]]]], Awaitable[list[Result]]] = despite_outages,
 ) -> list[Result]:
     """Every item has an idempotency key, so a chunk can be sent again."""
     with admission.counting_refusals(train):
         spec = await admission.find(train, caller)
-    results: list[Result] = []
-    while chunk := items[len(results) : len(results) + _CHUNK]:
-        answers = await despite_outages(lambda: enqueue_batch(admission, spec, chunk, caller))
+
+    async def enqueue_chunk(start: int) -> list[Result]:
+        answers = await enqueue_batch(admission, spec, items[start : start + _CHUNK], caller)
         if any(isinstance(answer, Unavailable) for answer in answers):
-            await asyncio.sleep(OUTAGE_RETRY)
-        else:
-            results += answers
+            raise Unavailable
+        return answers
+
+    results: list[Result] = []
+    for start in range(0, len(items), _CHUNK):
+        results += await patiently(partial(enqueue_chunk, start))
     return results
 
 

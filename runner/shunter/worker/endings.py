@@ -73,7 +73,7 @@ class Endings:
         hook = HookRun(job.row.train, HookTransaction(self._store), settings.max_queue_hook_duration, "on_end")
         try:
             await hook.call(lambda: self._on_end(hook, job))
-            await hook.commit(())
+            await hook.commit()
         except (ShunterError, KeyTaken) as error:
             if not isinstance(error, Unavailable):
                 log.warning("on_end of %s will be called again for job %s.", job.row.train, job.row.id)

@@ -6,6 +6,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Collection
+from concurrent.futures import Future
 
 from shunter.background import OUTAGE_RETRY
 from shunter.metrics import Metrics
@@ -25,11 +26,13 @@ _NEWCOMER_WAIT = 2.0  # a process that starts as an outage ends lets the others 
 
 
 class Lease:
-    def __init__(self, member: Member, settings: Settings, metrics: Metrics, running: set[Attempt]) -> None:
+    def __init__(
+        self, member: Member, settings: Settings, metrics: Metrics, running: set[Attempt], on_tick: Callable[[], None]
+    ) -> None:
         self.member = member
         self.losses = 0
         self.database_reachable = True
-        self.on_tick: Callable[[], None] = lambda: None
+        self._on_tick = on_tick
         self._settings = settings
         self._metrics = metrics
         self._running = running
@@ -39,9 +42,12 @@ class Lease:
         self._steady_from = 0.0
         self._must_stop: Collection[Attempt] = ()
         self._exit_at = 0.0
-        self._ending = False
-        self._ended = threading.Event()
-        self._nudge: Callable[[], object] = lambda: None
+        self._ending: Future[None] = Future()
+        self._thread = threading.Thread(target=lambda: asyncio.run(self._keep()), name="shunter-lease", daemon=True)
+
+    @property
+    def healthy(self) -> bool:
+        return self._thread.is_alive() or self._ending.done()
 
     @property
     def valid(self) -> bool:
@@ -56,32 +62,26 @@ class Lease:
         await join(database, self.member)
         self._renewed_at = time.monotonic()
         self._steady_from = self._renewed_at + min(self._length, _NEWCOMER_WAIT)
-        threading.Thread(target=lambda: asyncio.run(self._keep()), name="shunter-lease", daemon=True).start()
+        self._thread.start()
 
     async def end(self) -> None:
         """Stop renewing. Jobs that would not stop keep the lease until they do, or the process exits."""
-        self._ending = True
-        self._nudge()
+        self._ending.set_result(None)
         if not self._running:
-            await asyncio.to_thread(self._ended.wait, self._settings.database_timeout)
+            await asyncio.to_thread(self._thread.join, self._settings.database_timeout)
 
     async def _keep(self) -> None:
-        database, nudged, loop = database_for(self._settings), asyncio.Event(), asyncio.get_running_loop()
-        self._nudge = lambda: loop.is_closed() or loop.call_soon_threadsafe(nudged.set)
+        database, ending = database_for(self._settings), asyncio.wrap_future(self._ending)
         renewing = asyncio.create_task(self._renew_for_ever(database))
         try:
-            while not self._ending or self._running:
+            while not ending.done() or self._running:
                 self._guard()
-                self.on_tick()
-                timer = loop.call_later(min(self._length / 40, 0.25), nudged.set)
-                await nudged.wait()
-                nudged.clear()
-                timer.cancel()
+                self._on_tick()
+                await asyncio.wait([renewing if ending.done() else ending], timeout=min(self._length / 40, 0.2))
         finally:
             renewing.cancel()
             await asyncio.gather(renewing, return_exceptions=True)
             await database.close()
-            self._ended.set()
 
     async def _renew_for_ever(self, database: Database) -> None:
         taken_away = False
@@ -112,7 +112,7 @@ class Lease:
         if not self.valid:
             self._lapse()
         if self._must_stop and time.monotonic() >= self._exit_at:
-            if unstopped := self._running.intersection(self._must_stop):
+            if unstopped := [attempt for attempt in self._must_stop if attempt.task]:
                 job = unstopped.pop().job
                 log.critical(
                     "Exiting: job %s of %s holds a subject and did not stop with the lease.", job.id, job.train

@@ -1,4 +1,4 @@
-"""Timeouts, and noticing an event loop that a train has blocked."""
+"""Timeouts, and noticing an event loop that a train has blocked. It is driven by the lease's thread."""
 
 import asyncio
 import logging
@@ -9,8 +9,8 @@ from shunter.worker.attempt import Attempt, Stop
 
 log = logging.getLogger("shunter.worker")
 
-TICK = 0.2
-_BLOCKED_AFTER = 2.0
+_BLOCKED_AFTER = 1.0
+_LOGGED_AFTER = 2.0
 _UNEXPLAINED_BLOCK_LIMIT = 300.0
 
 
@@ -19,39 +19,41 @@ class Watchdog:
         self._running = running
         self._lag = metrics.loop_lag[()]
         self._loop = asyncio.get_running_loop()
-        self._ticked_at = self._reported_at = time.monotonic()
-
-    async def tick(self) -> None:
-        """One scan is cheaper than a timer for every job."""
-        now = time.monotonic()
-        self._lag.observe(max(now - self._ticked_at - TICK, 0))
-        self._ticked_at = now
-        for attempt in self._running:
-            if _is_overdue(attempt, now):
-                attempt.stop(Stop.TIMEOUT)
-
-    # The rest is called from other threads.
+        self._pinged_at: float | None = None  # while the event loop has not answered
+        self._logged = False
 
     @property
     def healthy(self) -> bool:
-        now = time.monotonic()
-        if now - self._ticked_at < _BLOCKED_AFTER / 2:
+        """May be read from any thread."""
+        if (blocked_for := self._blocked_for()) < _BLOCKED_AFTER:
             return True
         if suspects := self._suspects():
-            return not all(_is_overdue(attempt, now) for attempt in suspects)
-        return now - self._ticked_at < _UNEXPLAINED_BLOCK_LIMIT
+            return not all(_is_overdue(attempt, time.monotonic()) for attempt in suspects)
+        return blocked_for < _UNEXPLAINED_BLOCK_LIMIT
 
-    def check_on_the_loop(self) -> None:
-        now, ticked_at = time.monotonic(), self._ticked_at
-        if now - ticked_at < _BLOCKED_AFTER / 2 or not self._loop.is_running():
+    def tick(self) -> None:
+        """One scan is cheaper than a timer for every job, and `ctx.cancelled` turns true even on a blocked loop."""
+        if not self._loop.is_running():
             return
+        now = time.monotonic()
         for attempt in self._running.copy():
             if _is_overdue(attempt, now):
-                attempt.stop(Stop.TIMEOUT)  # a thread, or a train that polls ctx.cancelled, still sees this
-        if now - ticked_at >= _BLOCKED_AFTER and self._reported_at < ticked_at:
-            self._reported_at = now
+                attempt.stop(Stop.TIMEOUT)
+        if self._pinged_at is None:
+            self._pinged_at, self._logged = now, False
+            self._loop.call_soon_threadsafe(self._answer)
+        elif (blocked_for := self._blocked_for()) >= _LOGGED_AFTER and not self._logged:
+            self._logged = True
             trains = ", ".join(sorted({attempt.train.name for attempt in self._suspects()})) or "none"
-            log.warning("The event loop has been blocked for %.0f s. Trains on it: %s.", now - ticked_at, trains)
+            log.warning("The event loop has been blocked for %.0f s. Trains on it: %s.", blocked_for, trains)
+
+    def _answer(self) -> None:
+        self._lag.observe(self._blocked_for())
+        self._pinged_at = None
+
+    def _blocked_for(self) -> float:
+        pinged_at = self._pinged_at
+        return 0 if pinged_at is None else time.monotonic() - pinged_at
 
     def _suspects(self) -> list[Attempt]:
         on_the_loop = [a for a in self._running.copy() if a.train.is_async and a.started_at is not None]

@@ -45,6 +45,10 @@ class PostgresLink(Link):
             + (f"; SET LOCAL idle_in_transaction_session_timeout = '{min(idle_limit, 3600):f}s'" if idle_limit else "")
         )
 
+    async def commit(self) -> None:
+        if await self.driver.execute("COMMIT") != "COMMIT":
+            raise RuntimeError("The transaction was rolled back by an error that was caught.")
+
     def sever(self) -> None:
         super().sever()
         self.driver.terminate()

@@ -54,6 +54,8 @@ class SqliteLink(Link):
         with suppress(ValueError, sqlite3.Error):  # SQLAlchemy closes it itself when a statement is cancelled
             if self.driver.in_transaction:  # otherwise the interrupt would hit the checkpoint that closing makes
                 await self.driver.interrupt()
+                # An abandoned hook may be in the middle of a flush, and its next statement would commit by itself.
+                await self.driver.execute_fetchall("PRAGMA query_only = ON")
                 await self.driver.rollback()
         await super().close()
 
