@@ -40,7 +40,7 @@ def as_git_url(folder):
     run("git", "init", cwd=repository)
     run("git", "add", ".", cwd=repository)
     run("git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m", "Copy", cwd=repository)
-    return f"git+{repository.as_uri()}#subdirectory=clients/python"
+    return f"git+file://localhost{repository}#subdirectory=clients/python"  # older pips insist on a host
 
 
 @pytest.mark.timeout(300)

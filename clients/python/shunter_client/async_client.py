@@ -14,7 +14,7 @@ from shunter_client.endpoint import Endpoint, bearer
 from shunter_client.errors import ShunterError
 from shunter_client.exchange import Call, Exchange, Outcome, Request, T
 from shunter_client.folding import Folder, Lane
-from shunter_client.items import Entry, Item, Options
+from shunter_client.items import Entry, Item, KeyedOptions
 from shunter_client.models import Enqueued
 from shunter_client.refs import In, Out, TrainRef, name_of
 
@@ -96,15 +96,10 @@ class AsyncClient:
     trigger_schedule = _awaitable(routes.trigger_schedule)
 
     async def enqueue(
-        self,
-        train: str | TrainRef[In, Out],
-        input: In,
-        *,
-        idempotency_key: str | None = None,
-        **options: Unpack[Options],
+        self, train: str | TrainRef[In, Out], input: In, **options: Unpack[KeyedOptions]
     ) -> Enqueued[Out]:
         """Queues one job, and returns once it is durable. A call that is cancelled may still have made its job."""
-        entry = Entry(input, idempotency_key, options)
+        entry = Entry(input, options.pop("idempotency_key", None), options)
         if self._folds and (authorization := await self._authorization()):
             job = await self._folder.enqueue(Lane(name_of(train), authorization), entry)
             return job if isinstance(train, str) else Enqueued(job.id, job.state, train)
@@ -126,7 +121,7 @@ class AsyncClient:
         self,
         train: str | TrainRef[In, Out],
         inputs: Iterable[In | Item[In]] | AsyncIterable[In | Item[In]],
-        **options: Unpack[Options],
+        **options: Unpack[KeyedOptions],
     ) -> BatchResults[Out]:
         """Queues a job for each input. A refused input does not raise: its error is its result."""
         results: BatchResults[Out] = BatchResults()
@@ -142,7 +137,7 @@ class AsyncClient:
         self,
         train: str | TrainRef[In, Out],
         inputs: Iterable[In | Item[In]] | AsyncIterable[In | Item[In]],
-        **options: Unpack[Options],
+        **options: Unpack[KeyedOptions],
     ) -> AsyncIterator[Result[Out]]:
         """`enqueue_many` in constant memory: inputs are read and sent only as the results are iterated."""
         packer: Packer[Out] = Packer(self._api, train, inputs, options)

@@ -1,5 +1,6 @@
 """Many enqueues in few requests, each with a result of its own."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, Generic, TypeAlias
@@ -9,7 +10,7 @@ from pydantic import BaseModel
 from shunter_client import errors, routes
 from shunter_client.errors import ShunterError
 from shunter_client.exchange import Call, Exchange, Request
-from shunter_client.items import Entry, Item, Options
+from shunter_client.items import Entry, Item, KeyedOptions, key_for
 from shunter_client.models import Enqueued, Limits
 from shunter_client.refs import Out, TrainRef
 
@@ -77,10 +78,12 @@ def _settle(train: str | TrainRef[Any, Any], entries: Sequence[Entry], answer: A
 class Packer(Generic[Out]):
     """Gathers inputs into batches under the server's caps. `add` and `flush` give the calls that are due."""
 
-    def __init__(self, api: Exchange, train: str | TrainRef[Any, Out], inputs: object, options: Options) -> None:
+    def __init__(self, api: Exchange, train: str | TrainRef[Any, Out], inputs: object, options: KeyedOptions) -> None:
         if isinstance(inputs, str | bytes | Mapping | BaseModel):  # each of them iterates, but not over inputs
             raise TypeError(f"Expected an iterable of inputs, not one {type(inputs).__name__}.")
+        self._key = key_for(options.pop("idempotency_key", None))
         self._api, self._train, self._options = api, train, options
+        self._positions = itertools.count()
         self._limits: Limits | None = None
         self._pending: list[Entry | ShunterError] = []
         self._size = 1
@@ -106,7 +109,7 @@ class Packer(Generic[Out]):
             try:
                 yield from send_batch(self._api, self._train, [each for each in pending if isinstance(each, Entry)])
             except ShunterError as error:
-                failure = error
+                failure = error.for_key(self._key)
             results = [each.result if isinstance(each, Entry) else each for each in pending]
             settled = results[: results.index(None)] if failure and None in results else results
             return [result for result in settled if result is not None]
@@ -116,13 +119,20 @@ class Packer(Generic[Out]):
             raise failure
 
     def _prepare(self, input: object) -> Entry | ShunterError:
+        key = f"{self._key}:{next(self._positions)}"
         try:
-            if isinstance(input, Item):
-                return Entry(input.input, input.idempotency_key, input.over(self._options))
-            return Entry(input, None, self._options)
+            if not isinstance(input, Item):
+                return Entry(input, key, self._options)
+            return Entry(
+                input.input, key if input.idempotency_key is None else input.idempotency_key, input.over(self._options)
+            )
         except ShunterError as error:
             return error
 
     def _learn_limits(self) -> Call[list[Result[Out]]]:
-        self._limits = yield from routes.get_limits(self._api)
+        try:
+            self._limits = yield from routes.get_limits(self._api)
+        except ShunterError as error:
+            error.idempotency_key = self._key
+            raise
         return []

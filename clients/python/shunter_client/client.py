@@ -12,7 +12,7 @@ from shunter_client.batches import BatchResults, Packer, Result
 from shunter_client.endpoint import KEEP_ALIVE, Endpoint, bearer
 from shunter_client.errors import ShunterError
 from shunter_client.exchange import Call, Exchange, Outcome, Request, T
-from shunter_client.items import Item, Options
+from shunter_client.items import Item, KeyedOptions
 from shunter_client.refs import In, Out, TrainRef
 
 P = ParamSpec("P")
@@ -100,7 +100,7 @@ class Client:
         return self._drive(routes.run(self._api, train, input, idempotency_key, timeout))
 
     def enqueue_many(
-        self, train: str | TrainRef[In, Out], inputs: Iterable[In | Item[In]], **options: Unpack[Options]
+        self, train: str | TrainRef[In, Out], inputs: Iterable[In | Item[In]], **options: Unpack[KeyedOptions]
     ) -> BatchResults[Out]:
         """Queues a job for each input. A refused input does not raise: its error is its result."""
         results: BatchResults[Out] = BatchResults()
@@ -112,7 +112,7 @@ class Client:
         return results
 
     def enqueue_stream(
-        self, train: str | TrainRef[In, Out], inputs: Iterable[In | Item[In]], **options: Unpack[Options]
+        self, train: str | TrainRef[In, Out], inputs: Iterable[In | Item[In]], **options: Unpack[KeyedOptions]
     ) -> Iterator[Result[Out]]:
         """`enqueue_many` in constant memory: inputs are read and sent only as the results are iterated."""
         packer: Packer[Out] = Packer(self._api, train, inputs, options)

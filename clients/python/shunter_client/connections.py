@@ -66,7 +66,7 @@ class Connections:
 
     async def send(self, request: Request, authorization: str | None) -> Outcome:
         if request.poll_until is not None and not await self._slot_for_poll(request.poll_until):
-            request = replace(request, poll_until=None, lingers=0.0, deadline=math.inf)
+            request = replace(request, poll_until=None, lingers=0.0)
         slots = self._lingering if request.poll_until is not None or request.lingers == math.inf else self._prompt
         if request.poll_until is None and not await _acquire(slots, request.deadline):
             return httpx.PoolTimeout("No connection became free", request=httpx.Request("GET", self._endpoint.url))

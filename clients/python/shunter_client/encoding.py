@@ -51,7 +51,7 @@ def encode(value: object) -> bytes:
     except UnicodeError:
         reason = "it holds a lone surrogate, or bytes that are not UTF-8"
     except json.JSONDecodeError as error:
-        reason = f"{error.msg} at character {error.pos + 1}"
+        reason = f"{error.msg} at {f'line {error.lineno}, ' if error.lineno > 1 else ''}column {error.colno}"
     except (TypeError, ValueError) as error:
         reason = str(error)
     raise InvalidInput(f"The input is not valid as JSON: {reason}.", {"errors": [{"field": "", "reason": reason}]})
@@ -61,7 +61,7 @@ def _checked(text: str) -> str:
     def refuse(constant: str) -> NoReturn:
         raise ValueError(f"{constant} is not a JSON number")
 
-    text = text.removeprefix("\ufeff").strip(" \t\r\n") or "{}"
+    text = text.removeprefix("\ufeff").rstrip(" \t\r\n") or "{}"
     json.loads(text, parse_constant=refuse, parse_int=str, parse_float=str)
     return text
 

@@ -24,6 +24,11 @@ class Options(TypedDict, total=False):
     """In seconds, by the server's clock."""
 
 
+class KeyedOptions(Options, total=False):
+    idempotency_key: str | None
+    """Repeating the call under this key makes no second job. Of many inputs, each gets `KEY:position`."""
+
+
 @dataclass(frozen=True)
 class Item(Generic[In_co]):
     """An input for `enqueue_many` with options of its own, which take the place of the call's."""
@@ -72,7 +77,7 @@ def _on_the_wire(options: Options) -> dict[str, object]:
     written: dict[str, object] = {}
     for name, value in options.items():
         if name not in Options.__optional_keys__:
-            raise TypeError(f"There is no option {name!r}. The options are priority, scheduled_at and delay.")
+            raise TypeError(f"There is no option named {name!r}.")
         if isinstance(value, datetime):
             written[name] = value.isoformat()
         elif isinstance(value, timedelta):

@@ -31,16 +31,16 @@ class JobError(BaseModel):
 
 
 class Progress(BaseModel):
-    done: int | float
-    total: int | float | None = None
+    done: int
+    total: int | None = None
 
 
 class Attempt(BaseModel):
     attempt: int
-    host: str | None = None
-    started_at: datetime | None = None
+    host: str
+    started_at: datetime
     finished_at: datetime | None = None
-    outcome: str | None = None
+    outcome: str
     error: JobError | None = None
 
 
@@ -49,9 +49,9 @@ class Junction(BaseModel):
     occurrence: int
     attempt: int
     state: str
-    started_at: datetime | None = None
+    started_at: datetime
     finished_at: datetime | None = None
-    error: JobError | None = None
+    error: str | None = None
 
 
 class Job(BaseModel, Generic[Out]):
@@ -73,7 +73,7 @@ class Job(BaseModel, Generic[Out]):
     requeued_as: UUID | None = None
     cancel_requested: bool = False
     created_at: datetime
-    scheduled_at: datetime | None = None
+    scheduled_at: datetime
     started_at: datetime | None = None
     finished_at: datetime | None = None
     acknowledged_at: datetime | None = None
@@ -117,8 +117,10 @@ class BulkRefusal(BaseModel):
 class BulkResult(BaseModel):
     matched: int
     changed: int
+    refused: int
     dry_run: bool
     refusals: list[BulkRefusal]
+    """The first of the `refused` jobs, with the reasons."""
 
 
 class TrainStatus(BaseModel):
@@ -127,9 +129,13 @@ class TrainStatus(BaseModel):
 
 
 class TrainInfo(TrainStatus):
-    description: str | None = None
+    description: str = ""
     input_schema: dict[str, Any]
     output_schema: dict[str, Any]
+    must_be_queued: bool = False
+    concurrency: int | None = None
+    rate: tuple[int, float] | None = None
+    """So many starts in so many seconds."""
 
 
 class Limits(BaseModel):

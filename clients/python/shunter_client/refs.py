@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Generic, cast
 
 from pydantic import TypeAdapter, ValidationError
+from pydantic_core import SchemaValidator
 from typing_extensions import TypeForm, TypeVar  # comes with pydantic
 
 from shunter_client.errors import UnexpectedResponse
@@ -24,16 +25,31 @@ class TrainRef(Generic[In, Out]):
     output: TypeForm[Out]
 
     @cached_property
-    def _outputs(self) -> TypeAdapter[Out]:
-        return TypeAdapter(self.output)
+    def _outputs(self) -> SchemaValidator:
+        # Without the keyword, each model's own validator would be used in place of the changed schema.
+        return SchemaValidator(_by_output_names(TypeAdapter(self.output).core_schema), _use_prebuilt=False)
 
     def _read_output(self, output: object) -> Out:
         text = json.dumps(output)  # a strict model takes a date or a UUID from JSON, but not from a Python string
         try:
-            return self._outputs.validate_json(text, by_name=True)
+            return cast(Out, self._outputs.validate_json(text, by_alias=True, by_name=True))
         except ValidationError:
             # A server that has added a field must not break the callers that do not know of it yet.
-            return self._outputs.validate_json(text, by_name=True, extra="ignore")
+            return cast(Out, self._outputs.validate_json(text, by_alias=True, by_name=True, extra="ignore"))
+
+
+def _by_output_names(schema: Any) -> Any:
+    """The server writes a field under its serialization alias. Unread, it would quietly become its default."""
+    if type(schema) is list:
+        return [_by_output_names(each) for each in schema]
+    if type(schema) is not dict:
+        return schema
+    changed = {key: _by_output_names(value) for key, value in schema.items()}
+    if isinstance(written := schema.get("serialization_alias"), str):
+        read = schema.get("validation_alias", written)
+        others = [[read]] if isinstance(read, str) else read if isinstance(read[0], list) else [read]
+        changed["validation_alias"] = [[written], *others]
+    return changed
 
 
 def name_of(train: str | TrainRef[Any, Any]) -> str:

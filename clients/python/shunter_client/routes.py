@@ -13,12 +13,13 @@ from pydantic_core import to_json, to_jsonable_python
 from shunter_client import errors, models
 from shunter_client.encoding import encode
 from shunter_client.exchange import Call, Exchange, Request, deadline_after, segment
-from shunter_client.items import Entry, Options, key_for
+from shunter_client.items import Entry, KeyedOptions, key_for
 from shunter_client.models import BulkResult, Enqueued, Job, JobState, Limits, Schedule, TrainInfo, TrainStatus
 from shunter_client.refs import In, Out, TrainRef, name_of, read_output
 
 LONG_POLL = 30.0  # under the idle timeout of common proxies
 LAST_LOOK = 2.0  # allowed for the answer to a long poll that ends together with the caller's timeout
+BULK_ALLOWANCE = 3600.0  # a filter may match millions of jobs
 
 JobId: TypeAlias = UUID | str
 AnyJob: TypeAlias = JobId | Enqueued[Any] | Job[Any]
@@ -35,15 +36,10 @@ class JobFilter(TypedDict, total=False):
 
 
 def enqueue(
-    api: Exchange,
-    train: str | TrainRef[In, Out],
-    input: In,
-    *,
-    idempotency_key: str | None = None,
-    **options: Unpack[Options],
+    api: Exchange, train: str | TrainRef[In, Out], input: In, **options: Unpack[KeyedOptions]
 ) -> Call[Enqueued[Out]]:
     """Queues one job, and returns once it is durable."""
-    return enqueue_entry(api, train, Entry(input, idempotency_key, options))
+    return enqueue_entry(api, train, Entry(input, options.pop("idempotency_key", None), options))
 
 
 def enqueue_entry(api: Exchange, train: str | TrainRef[Any, Out], entry: Entry) -> Call[Enqueued[Out]]:
@@ -233,5 +229,5 @@ def _in_bulk(api: Exchange, action: str, filter: JobFilter, dry_run: bool) -> Ca
         raise errors.InvalidRequest(f"To {action} jobs in bulk, give at least one filter, and none that is empty.")
     # A repeat would match the jobs that have come since, a requeue's own successors among them.
     body = to_json(criteria | {"dry_run": dry_run})
-    request = Request("POST", f"/v1/jobs/{action}", body=body, repeatable=dry_run, lingers=math.inf)
+    request = Request("POST", f"/v1/jobs/{action}", body=body, repeatable=dry_run, lingers=BULK_ALLOWANCE)
     return api.ask(request, BulkResult.model_validate)

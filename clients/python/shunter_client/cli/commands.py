@@ -36,9 +36,7 @@ def trains(session: Session) -> None:
     if session.json:
         output.print_json(found)
         return
-    rows = [
-        (each.name, "paused" if each.paused else "active", (each.description or "").split("\n")[0]) for each in found
-    ]
+    rows = [(each.name, "paused" if each.paused else "active", each.description.split("\n")[0]) for each in found]
     output.table(["name", "state", "description"], rows)
 
 
@@ -141,10 +139,10 @@ def _report(session: Session, result: BulkResult) -> None:
         output.print_json(result)
     else:
         changed = "nothing changed (dry run)" if result.dry_run else f"{result.changed:,} changed"
-        print(f"{result.matched:,} matched, {changed}.")
+        print(f"{result.matched:,} matched, {changed}" + (f", {result.refused:,} refused." if result.refused else "."))
         for refusal in result.refusals:
             output.note(f"{refusal.id}: {refusal.detail} ({refusal.code})")
-    if result.refusals:
+    if result.refused:
         raise typer.Exit(Exit.REFUSED)
 
 

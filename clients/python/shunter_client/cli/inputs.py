@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import Any
 
 import typer
 
@@ -22,8 +23,8 @@ def opened(argument: str | None, file: Path | None) -> Iterator[io.TextIOBase]:
         yield io.StringIO(argument, newline=None)
         return
     with ExitStack() as stack:
-        source = file if file and str(file) != "-" else sys.stdin.fileno()
-        stream = stack.enter_context(open(source, "rb", closefd=source is file))
+        source: Any = stack.enter_context(file.open("rb")) if file and str(file) != "-" else sys.stdin.buffer
+        stream = io.BufferedReader(source)
         # Windows tools write UTF-16, or UTF-8 with a byte-order mark. A byte that is not UTF-8 refuses its line alone.
         encoding = json.detect_encoding(stream.peek(4)[:4])
         try:

@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Iterable, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -13,6 +13,7 @@ from rich.text import Text
 
 from shunter_client import Enqueued, Job, ShunterError
 
+_UNBROKEN = ("id", "state", "age", "field")
 _COLOURS = {"succeeded": "green", "failed": "red", "running": "cyan", "cancelled": "yellow"}
 
 
@@ -47,17 +48,23 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, show_head
         for row in rows:
             print(*map(_cell, row), sep="\t")
         return
-    columns = [Column(name.upper(), overflow="fold", no_wrap=name in ("id", "state", "field")) for name in headers]
+    cells = [[_cell(value) for value in row] for row in rows]
+    used = [index for index in range(len(headers)) if not cells or any(row[index] for row in cells)]
+    columns = [Column(headers[index].upper(), overflow="fold", no_wrap=headers[index] in _UNBROKEN) for index in used]
     grid = Table(*columns, box=None, pad_edge=False, show_header=show_header)
-    for row in rows:
-        grid.add_row(*(Text(text, _COLOURS.get(text, "")) for text in map(_cell, row)))
+    for row in cells:
+        grid.add_row(*(Text(row[index], _COLOURS.get(row[index], "")) for index in used))
     Console().print(grid)
 
 
 def job_list(jobs: Iterable[Job[Any]]) -> None:
+    when = _age if sys.stdout.isatty() else _cell  # an id and a whole time leave a terminal no room for the rest
     table(
-        ["id", "train", "state", "created", "subject", "error"],
-        ((job.id, job.train, job.state, job.created_at, job.subject_key, job.error and job.error.code) for job in jobs),
+        ["id", "train", "state", "age", "subject", "error"],
+        (
+            (job.id, job.train, job.state, when(job.created_at), job.subject_key, job.error and job.error.code)
+            for job in jobs
+        ),
     )
 
 
@@ -72,14 +79,18 @@ def job_details(job: Job[Any]) -> None:
         elif name == "progress" and job.progress:
             rows.append((name, f"{job.progress.done} of {job.progress.total or '?'}"))
         elif name == "attempts":
-            rows.extend(
-                (f"attempt {each.attempt}", f"{each.outcome or 'running'} on {each.host}") for each in job.attempts
-            )
+            rows.extend((f"attempt {each.attempt}", f"{each.outcome} on {each.host}") for each in job.attempts)
         elif name == "junctions":
             rows.extend(("junction", f"{each.name}: {each.state}") for each in job.junctions)
         elif value is not None and value is not False:
             rows.append((name, value))
     table(["field", "value"], rows, show_header=False)
+
+
+def _age(moment: datetime) -> str:
+    seconds = max(0, int((datetime.now(UTC) - moment).total_seconds()))
+    size, unit = next(each for each in ((86_400, "d"), (3600, "h"), (60, "m"), (1, "s")) if max(seconds, 1) >= each[0])
+    return f"{seconds // size}{unit}"
 
 
 def _cell(value: object) -> str:

@@ -1,0 +1,140 @@
+"""The application that the SDK's tests call."""
+
+import asyncio
+from collections import Counter, defaultdict
+from datetime import datetime
+from decimal import Decimal
+from typing import Any, Literal
+from uuid import UUID, uuid4
+
+from pydantic import BaseModel, ConfigDict, Field, SecretStr
+
+from shunter import App, QueueContext, Refused, RunContext, Train
+
+app = App()
+gates = defaultdict(asyncio.Event)
+runs = Counter()
+
+
+class Order(BaseModel):
+    prices: list[Decimal]
+
+
+class Total(BaseModel):
+    amount: Decimal
+
+
+class Note(BaseModel):
+    tag: str = ""
+    data: Any = None
+
+
+class Card(BaseModel):
+    kind: Literal["card"] = "card"
+    number: SecretStr
+
+
+class Cash(BaseModel):
+    kind: Literal["cash"] = "cash"
+
+
+class Payment(BaseModel):
+    id: UUID = Field(default_factory=uuid4)
+    payer: str = Field(alias="from")
+    method: Card | Cash = Field(discriminator="kind")
+    amount: Decimal
+    serial: int = 0
+    at: datetime | None = None
+    memo: str | None = None
+
+
+class Receipt(BaseModel):
+    model_config = ConfigDict(strict=True)
+    payment_id: UUID = Field(alias="paymentId")
+    at: datetime | None
+    seen: str
+    line_count: int = Field(0, serialization_alias="lineCount")
+    fields_set: list[str]
+
+
+def describe(payment):
+    number = payment.method.number.get_secret_value() if payment.method.kind == "card" else None
+    return repr((payment.payer, number, payment.amount, payment.serial, payment.at and payment.at.isoformat()))
+
+
+@app.train("orders.total")
+async def total(input: Order) -> Total:
+    """Adds the prices up."""
+    return Total(amount=sum(input.prices, Decimal(0)))
+
+
+@app.train("payments.take")
+async def take(input: Payment) -> Receipt:
+    fields_set = sorted(input.model_fields_set)
+    return Receipt(paymentId=input.id, at=input.at, seen=describe(input), fields_set=fields_set, line_count=3)
+
+
+@app.train("echo")
+async def echo(input: Note) -> Note:
+    return input
+
+
+@app.train("pausable")
+async def pausable(input: Note) -> None:
+    pass
+
+
+@app.train("count")
+async def count(input: Note) -> int:
+    runs[input.tag] += 1
+    return runs[input.tag]
+
+
+@app.train("fail")
+async def fail(input: Note, ctx: RunContext) -> None:
+    if input.data == "politely":
+        raise Refused("Not today. \x1b[2J[bold]")
+    await ctx.junction("divide", divmod, 1, 0)
+
+
+@app.train("restricted", roles={"nobody"})
+async def restricted(input: Note) -> None:
+    pass
+
+
+@app.train("gate.wait")
+async def wait_at_gate(input: Note) -> str:
+    gates[f"{input.tag} reached"].set()
+    await gates[input.tag].wait()
+    return input.tag
+
+
+@app.train("gate.open")
+async def open_gate(input: Note) -> None:
+    gates[input.tag].set()
+
+
+@app.train("hooked")
+class Hooked(Train[Note, None]):
+    """Its hook refuses, or waits at a gate, as the input says. The tag is the subject."""
+
+    def queue_subject_key(self, input: Note) -> str | None:
+        return input.tag or None
+
+    async def on_queue(self, input: Note, ctx: QueueContext) -> None:
+        if input.data == "refuse":
+            raise Refused("No.")
+        if input.data == "wait":
+            gates[f"{input.tag} reached"].set()
+            try:
+                await gates[input.tag].wait()
+            finally:
+                gates[f"{input.tag} left"].set()
+
+    async def run(self, input: Note, ctx: RunContext) -> None:
+        if input.data == "fail":
+            raise Refused("No.")
+
+
+app.schedule("yearly", "echo", Note(tag="yearly"), cron="0 0 1 1 *")
+app.schedule("rarely", "echo", Note(tag="rarely"), every=30 * 24 * 3600)
