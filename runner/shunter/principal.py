@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 from uuid import UUID
 
 OPERATOR = "operator"
@@ -43,6 +43,11 @@ class Principal:
     @property
     def is_operator(self) -> bool:
         return self.has_any((OPERATOR,))
+
+
+class Authenticator(Protocol):
+    async def authenticate(self, token: str) -> Principal | None:
+        """Whom a bearer token names, or None. Qualify the id with a scheme of your own, as in `sso:alice`."""
 
 
 @lru_cache(maxsize=1024)

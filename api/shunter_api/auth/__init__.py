@@ -1,23 +1,25 @@
 """From a bearer token to a principal. There is no anonymous access."""
 
 import hashlib
-from typing import Protocol
 
 from shunter.errors import Unauthenticated
-from shunter.principal import Principal
+from shunter.principal import Authenticator, Principal
 from shunter.settings import Settings
 
-
-class Authenticator(Protocol):
-    async def authenticate(self, token: str) -> Principal | None:
-        """Whom the token names, or None. Qualify the id with a scheme of your own, as in `sso:alice`."""
+_OWN_SCHEMES = ("api_key", "jwt", "schedule")
 
 
 class Authentication:
     def __init__(self, settings: Settings, custom: Authenticator | None = None) -> None:
         # Looked up by digest, so the time that a lookup takes says nothing about a key.
         self._api_keys = {key.digest: Principal(f"api_key:{key.name}", key.roles) for key in settings.api_keys}
-        self._authenticators = [custom] if custom else []
+        self._authenticators: list[Authenticator] = []
+        if settings.jwt_issuer:
+            from shunter_api.auth.jwt import JwtAuthenticator  # which loads httpx and cryptography
+
+            self._authenticators.append(JwtAuthenticator(settings))
+        if custom:
+            self._authenticators.append(_InItsOwnScheme(custom))
 
     async def of_header(self, authorization: bytes | None) -> Principal:
         scheme, _, token = (authorization or b"").partition(b" ")
@@ -28,7 +30,26 @@ class Authentication:
     async def of_token(self, token: bytes) -> Principal:
         if principal := self._api_keys.get(hashlib.sha256(token).digest()):
             return principal
+        reason = "The API key or token is not valid."
         for authenticator in self._authenticators if token else ():
-            if principal := await authenticator.authenticate(token.decode("latin-1")):
-                return principal
-        raise Unauthenticated("The API key or token is not valid.")
+            try:
+                if principal := await authenticator.authenticate(token.decode("latin-1")):
+                    return principal
+            except Unauthenticated as refusal:
+                reason = refusal.detail
+        raise Unauthenticated(reason)
+
+
+class _InItsOwnScheme:
+    """Otherwise a user who called themselves `api_key:billing` would own that key's jobs."""
+
+    def __init__(self, custom: Authenticator) -> None:
+        self._custom = custom
+
+    async def authenticate(self, token: str) -> Principal | None:
+        if (principal := await self._custom.authenticate(token)) is None:
+            return None
+        scheme, colon, name = principal.id.partition(":")
+        if not (scheme and colon) or scheme in _OWN_SCHEMES:
+            raise ValueError("A custom authenticator must qualify each id with a scheme of its own, as in sso:alice.")
+        return principal if name.strip() else None

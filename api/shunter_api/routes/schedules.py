@@ -3,7 +3,7 @@ from dataclasses import dataclass
 from fastapi import APIRouter, Response
 
 from shunter.admission.options import read_options
-from shunter.errors import IdempotencyConflict, InvalidState
+from shunter.errors import InvalidState
 from shunter.jobs import Accepted
 from shunter.schedules import ScheduleInfo
 from shunter_api.openapi.errors import raises
@@ -18,7 +18,7 @@ class ScheduleList:
     items: list[ScheduleInfo]
 
 
-_TRIGGER = {"parameters": [KEY_HEADER], **raises(InvalidState, IdempotencyConflict)}
+_TRIGGER = {"parameters": [KEY_HEADER], **raises(InvalidState)}
 
 
 @router.get("", response_model=ScheduleList)

@@ -1,0 +1,90 @@
+"""The spans `queue`, `run`, `junction` and `on_end`."""
+
+import time
+from contextlib import AbstractContextManager
+from functools import cached_property
+
+from opentelemetry import trace
+from opentelemetry.trace import Span, SpanKind
+
+from shunter.admission.hook import HookRun
+from shunter.execution.failure import Failure
+from shunter.store.lookup import StoredJob
+from shunter.store.records import NewJob
+from shunter.tracing.spans import about, context_of, current_traceparent, entered, mark_failed, span, tracer
+from shunter.worker import Worker
+from shunter.worker.attempt import Attempt
+from shunter.worker.endings import Endings
+
+
+class TracedAttempt(Attempt):
+    """Junctions get their spans here, beside their records, so it makes no difference where the train runs."""
+
+    run_span: Span
+
+    @cached_property
+    def open_junctions(self) -> dict[str, Span]:
+        return {}
+
+    async def begin_junction(self, name: str, occurrence: int) -> bytes | None:
+        kept = await super().begin_junction(name, occurrence)
+        enclosing = max((place for place in self.open_junctions if name.startswith(place)), key=len, default="")
+        junction = tracer.start_span(
+            f"junction {name.removeprefix(enclosing)}",
+            trace.set_span_in_context(self.open_junctions.get(enclosing, self.run_span)),
+            attributes={**about(self.job.train, self.job_id), "shunter.junction.replayed": kept is not None},
+        )
+        if kept is None:
+            self.open_junctions[_place(name, occurrence)] = junction
+        else:
+            junction.end()
+        return kept
+
+    def inside_junction(self, name: str, occurrence: int) -> AbstractContextManager[object]:
+        return entered(self.open_junctions.get(_place(name, occurrence), self.run_span))
+
+    async def end_junction(self, name: str, occurrence: int, outcome: bytes | Failure) -> None:
+        if junction := self.open_junctions.pop(_place(name, occurrence), None):
+            if isinstance(outcome, Failure):
+                mark_failed(junction, outcome.type or outcome.code)
+            junction.end()
+        await super().end_junction(name, occurrence, outcome)
+
+    def end_open_junctions(self) -> None:
+        while self.open_junctions:
+            _, junction = self.open_junctions.popitem()
+            mark_failed(junction, "interrupted")
+            junction.end()
+
+
+class TracedWorker(Worker):
+    attempt_type = TracedAttempt
+
+    async def run_direct(self, job: NewJob) -> Attempt | None:
+        return await super().run_direct(job._replace(traceparent=current_traceparent()))
+
+    async def _run(self, attempt: Attempt) -> None:
+        assert isinstance(attempt, TracedAttempt)
+        job, now = attempt.job, time.time_ns()
+        parent, attributes = context_of(job.traceparent), about(job.train, job.id) | {"shunter.attempt": job.attempt}
+        if job.traceparent and not attempt.direct:
+            due = now - round(max(job.waited, 0) * 1e9)
+            tracer.start_span(f"queue {job.train}", parent, attributes=attributes, start_time=due).end(now)
+        with span(f"run {job.train}", attributes, SpanKind.CONSUMER, parent) as attempt.run_span:
+            await super()._run(attempt)
+            attempt.end_open_junctions()
+            attempt.run_span.set_attribute("shunter.outcome", str(attempt.verdict.action))
+            if attempt.verdict.error_code:
+                mark_failed(attempt.run_span, attempt.verdict.error_code)
+
+
+class TracedEndings(Endings):
+    async def _on_end(self, hook: HookRun, stored: StoredJob) -> None:
+        row = stored.row
+        with span(f"on_end {row.train}", about(row.train, row.id), parent=context_of(row.traceparent)):
+            await super()._on_end(hook, stored)
+
+
+def _place(name: str, occurrence: int) -> str:
+    """What the names of the junctions inside this one begin with."""
+    return f"{name}#{occurrence}/"
