@@ -63,16 +63,3 @@ async def with_httpx(url: str, first: int, seconds: float, callers: int) -> tupl
         watch = Stopwatch(first, seconds)
         list(threads.map(call, clients))
         return watch.result()
-
-
-async def with_httpx_async(url: str, first: int, seconds: float, callers: int) -> tuple[list[str], float]:
-    async def call(client: httpx.AsyncClient) -> None:
-        for payload in watch.orders():
-            answer = await client.post(route, content=payload.model_dump_json())
-            watch.accepted(answer.raise_for_status().json()["id"])
-
-    route, headers = httpx.URL(f"{url}/v1/trains/plain/enqueue"), {"Authorization": f"Bearer {API_KEY}"}
-    clients = [httpx.AsyncClient(headers=headers, trust_env=False) for _ in range(callers)]
-    watch = Stopwatch(first, seconds)
-    await asyncio.gather(*map(call, clients))
-    return watch.result()

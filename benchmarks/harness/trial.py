@@ -190,20 +190,20 @@ class Trial:
         numbers, jobs = self._work()
         if contents.accepted:
             stored = set(map(plain_id, self.database.column(f"SELECT {system.id_column} FROM {system.jobs}")))
-            require(0, len(set(map(plain_id, contents.accepted)) - stored), "accepted jobs are missing")
-            require(len(contents.accepted), len(set(contents.accepted)), "different ids were given out")
+            require(0, len(set(map(plain_id, contents.accepted)) - stored), "Accepted jobs that are missing")
+            require(len(contents.accepted), len(set(contents.accepted)), "Distinct ids given out")
         # wrk hangs up on its last requests, so a few jobs may be stored whose answer nobody read.
         if jobs < (accepted := contents.filled + len(contents.accepted)):
-            require(accepted, jobs, "jobs are stored")
+            require(accepted, jobs, "Jobs stored")
         if system.work is None:
             return
         if self.tally.count(numbers) < jobs:
             self.drain_rate()
         everything = range(contents.next_number)
         ran = self.tally.count(everything)
-        require(0, len(everything) - ran - self.tally.count(everything, 0), "jobs ran more than once")
-        require(jobs, self.tally.count(numbers), "jobs ran")
-        require(ran, self.count(system.succeeded) - contents.history, "jobs are recorded as succeeded")
+        require(0, len(everything) - ran - self.tally.count(everything, 0), "Jobs that ran more than once")
+        require(jobs, self.tally.count(numbers), "Jobs that ran once")
+        require(ran, self.count(system.succeeded) - contents.history, "Jobs recorded as succeeded")
 
 
 def install(trial: Trial) -> None:
@@ -224,4 +224,4 @@ def plain_id(value: object) -> str:
 
 def require(expected: int, found: int, what: str) -> None:
     if found != expected:
-        raise BenchmarkError(f"{found:,} {what}; expected {expected:,}.")
+        raise BenchmarkError(f"{what}: {found:,}, not {expected:,}.")

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from typing import Any
 
-from dbos import DBOS, DBOSClient, EnqueueOptions
+from dbos import DBOS, DBOSClient, EnqueueOptions, WorkflowHandle
 from sqlalchemy import create_engine
 
 from benchmarks.apps.tally import tally
@@ -70,7 +70,9 @@ class Adapter:
         if idempotency_key:
             options["workflow_id"] = idempotency_key
         loop = asyncio.get_running_loop()
-        handle = await loop.run_in_executor(self.threads, self.client.enqueue, options, order.model_dump())
+        handle: WorkflowHandle[None] = await loop.run_in_executor(
+            self.threads, self.client.enqueue, options, order.model_dump()
+        )
         if self.worker:
             DBOS.wake_queue("plain")
         return handle.get_workflow_id()

@@ -59,4 +59,4 @@ def latency(trial: Trial) -> Iterator[float]:
 @row("HTTP enqueue whose hook adds a row", peers=[SQLMODEL], goal=2)
 def hook(trial: Trial) -> Iterator[float]:
     yield from trial.enqueue_rates("drafted")
-    require(trial.count(trial.system.jobs), trial.count("draft"), "rows were added")
+    require(trial.count(trial.system.jobs), trial.count("draft"), "Rows added")

@@ -19,7 +19,7 @@ def caller_rates(trial: Trial, program: Callable[..., Awaitable[object]], count:
 
 def plain_httpx(trial: Trial) -> Iterator[float]:
     settings = peer_settings("httpx") | trial.session.overrides
-    return caller_rates(trial, getattr(callers, settings.get("program", "with_httpx")), settings["callers"])
+    return caller_rates(trial, callers.with_httpx, settings["callers"])
 
 
 @row("SDK, 64 concurrent enqueue calls", baseline=("plain httpx", plain_httpx), goal=5)
