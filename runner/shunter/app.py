@@ -1,8 +1,9 @@
 """The app: its trains and services, and the in-process way to use them."""
 
 import inspect
+import logging
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from datetime import timedelta
 from typing import Any, TypeVar, Unpack
 from uuid import UUID
@@ -15,14 +16,15 @@ from shunter.admission.batch import enqueue_batch
 from shunter.admission.context import QueueContext, current_hook
 from shunter.admission.draft import read
 from shunter.admission.options import DEFAULT_OPTIONS, EnqueueOptions, read_items, read_options
-from shunter.admission.transaction import HookTransaction
+from shunter.admission.transaction import own_session, refuse_second_writer
 from shunter.catalog import Catalog
-from shunter.errors import ConfigurationError
+from shunter.errors import ConfigurationError, NoDatabase
 from shunter.execution.bus import TrainBus
 from shunter.execution.run import DetachedRun
 from shunter.jobs import Accepted, Job, all_accepted
+from shunter.operations import require_operator
 from shunter.presenting import present_in_process
-from shunter.principal import Caller, Principal, current_trust
+from shunter.principal import Authenticator, Caller, Principal, current_trust
 from shunter.runtime import Runtime
 from shunter.schedules.timetable import Timetable
 from shunter.services import Services
@@ -44,8 +46,10 @@ class App:
         self.services = Services()
         self.trains = Catalog(self.services)
         self.schedules = Timetable()
-        self.bus = TrainBus(self.trains)
+        self.bus = TrainBus(self)
+        self.authenticator: Authenticator | None = None  # for tokens that are neither API keys nor JWTs
         self._runtime: Runtime | None = None
+        self._only_executes = False
         self._on_startup: list[Callable[[], object]] = []
         self._on_shutdown: list[Callable[[], object]] = []
 
@@ -94,6 +98,8 @@ class App:
         """Migrate the database and start. A worker takes every train, or only those named in `trains`."""
         if self._runtime:
             raise RuntimeError("The app is running already.")
+        if self.bus.in_pool_process:
+            raise ConfigurationError('Importing the app starts it. Start it under `if __name__ == "__main__":`.')
         if unknown := set(trains) - self.trains.keys():
             raise ConfigurationError(f"The app has no train named {min(unknown)}.")
         self.schedules.check(self.trains)
@@ -106,14 +112,26 @@ class App:
             self.bus.detached_run = lambda: DetachedParent(runtime.admission)
             stack.callback(self._forget_runtime)
             await stack.enter_async_context(runtime.joined())
-            stack.push_async_callback(self.bus.close)
-            for callback in self._on_startup:
-                await _called(callback)
-            for callback in self._on_shutdown:
-                stack.push_async_callback(_called, callback)
-            self.trains.check_services()
+            await self._start_up(stack, self.trains, taken)
+            if self.settings.tracing:  # after the callbacks, which may set a tracer provider
+                from shunter.tracing.exporting import exporting
+
+                await stack.enter_async_context(exporting())
             await stack.enter_async_context(runtime.serving())
             yield self
+
+    @asynccontextmanager
+    async def executing(self, trains: Sequence[str]) -> AsyncIterator["App"]:
+        """Start with no database, only to execute these trains through `bus`, as pool processes and runners do."""
+        self._only_executes = True
+        async with AsyncExitStack() as stack:
+            stack.callback(setattr, self, "_only_executes", False)
+            await self._start_up(stack, trains, trains)
+            yield self
+
+    @property
+    def callbacks(self) -> list[Callable[[], object]]:
+        return [*self._on_startup, *self._on_shutdown]
 
     @property
     def is_running(self) -> bool:
@@ -122,31 +140,23 @@ class App:
     @property
     def runtime(self) -> Runtime:
         if self._runtime is None:
+            if self._only_executes:
+                raise NoDatabase("A pool process or a runner has no database. Its trains use `ctx` to enqueue.")
             raise RuntimeError("The app is not running: use `async with app.running()`.")
         return self._runtime
 
     # The user's own tables
 
-    @asynccontextmanager
-    async def session(self) -> AsyncIterator[AsyncSession]:
+    def session(self) -> AbstractAsyncContextManager[AsyncSession]:
         """A session on Shunter's database, for a run or a callback. It commits when the block ends without raising."""
-        if (ctx := _enclosing_hook()) and ctx.hook.transaction:
+        if (ctx := self._enclosing_hook()) and ctx.hook.transaction:
             raise RuntimeError("Inside a hook, use ctx.session: a second transaction would not commit with the job.")
-        transaction = HookTransaction(self.runtime.store)
-        try:
-            yield transaction.session
-            transaction.check_session()
-            if not await transaction.try_group_commit(()):
-                await transaction.flush()
-                await transaction.commit(())
-        except Exception as error:
-            transaction.raise_if_outage(error)
-            raise
-        finally:
-            await transaction.end(abandoned=False)
+        return own_session(self.runtime.store)
 
     async def create_tables(self, metadata: MetaData) -> None:
         """Create those of your tables that are missing. Replicas that start together take turns."""
+        if self._only_executes:
+            return
         database = self.runtime.store.database
         async with database.writes.borrow(transaction=True, unhurried=True) as link:
             await database.lock_schema(link)
@@ -159,35 +169,39 @@ class App:
         **options: Unpack[EnqueueOptions],
     ) -> Coroutine[Any, Any, Accepted]:  # fmt: skip
         """Commit a job. Inside a hook it joins the hook's transaction, as `ctx.enqueue` does."""
-        if hook := _enclosing_hook():
+        if hook := self._enclosing_hook():
             return hook.enqueue_as(principal, train, input, options)
 
         async def enqueue() -> Accepted:
-            admission, caller = self.runtime.admission, _caller(principal)
+            admission, caller = self.runtime.admission, _writer(principal)
             with admission.counting_refusals(train):
                 spec = await admission.find(train, caller)
                 return await admission.enqueue(spec, input, caller, read_options(options))
 
         return enqueue()
 
-    async def enqueue_many(
+    def enqueue_many(
         self, train: TrainName, inputs: Iterable[object], *, principal: Principal | None = None,
         **options: Unpack[EnqueueOptions],
-    ) -> list[Accepted]:  # fmt: skip
+    ) -> Coroutine[Any, Any, list[Accepted]]:  # fmt: skip
         """Independent enqueues, aged in order. If any is refused, the others stand and the first refusal is raised."""
-        if hook := _enclosing_hook():
-            return await hook.enqueue_many_as(principal, train, inputs, options)
-        admission, caller = self.runtime.admission, _caller(principal)
-        with admission.counting_refusals(train):
-            spec = await admission.find(train, caller)
-            return all_accepted(await enqueue_batch(admission, spec, read_items(inputs, options), caller))
+        if hook := self._enclosing_hook():
+            return hook.enqueue_many_as(principal, train, inputs, options)
+
+        async def enqueue() -> list[Accepted]:
+            admission, caller = self.runtime.admission, _writer(principal)
+            with admission.counting_refusals(train):
+                spec = await admission.find(train, caller)
+                return all_accepted(await enqueue_batch(admission, spec, read_items(inputs, options), caller))
+
+        return enqueue()
 
     async def run(
         self, train: TrainName, input: object = None, *, principal: Principal | None = None,
         idempotency_key: str | None = None,
     ) -> Any:  # fmt: skip
         """Run a train here and now, as a job, and give its output. It skips the hook and the subject key."""
-        admission, caller = self.runtime.admission, _caller(principal)
+        admission, caller = self.runtime.admission, _writer(principal)
         with admission.counting_refusals(train):
             spec = await admission.find(train, caller)
             key = read_options({"idempotency_key": idempotency_key}).idempotency_key
@@ -198,9 +212,11 @@ class App:
         idempotency_key: str | None = None,
     ) -> Accepted:  # fmt: skip
         """Run the hook, and put the job ahead of the queue. A keyed train needs a trusted scope."""
-        admission, caller = self.runtime.admission, _caller(principal)
+        admission, caller = self.runtime.admission, _writer(principal)
         with admission.counting_refusals(train):
             spec = await admission.find(train, caller)
+            if not caller.is_trusted:
+                require_operator(caller)
             key = read_options({"idempotency_key": idempotency_key}).idempotency_key
             return await admission.run_now(spec, input, caller, key)
 
@@ -218,27 +234,41 @@ class App:
         return self._shown(await self.runtime.operations.find(job_id, _caller(principal), wait), principal)
 
     async def cancel(self, job_id: UUID, *, principal: Principal | None = None) -> Job:
-        return self._shown(await self.runtime.operations.cancel(job_id, _caller(principal)), principal)
+        return self._shown(await self.runtime.operations.cancel(job_id, _writer(principal)), principal)
 
     async def requeue(self, job_id: UUID, *, principal: Principal | None = None) -> Job:
         """Gives the new job."""
-        return self._shown(await self.runtime.operations.requeue(job_id, _caller(principal)), principal)
+        return self._shown(await self.runtime.operations.requeue(job_id, _writer(principal)), principal)
 
     async def acknowledge(self, job_id: UUID, *, principal: Principal | None = None) -> Job:
-        return self._shown(await self.runtime.operations.acknowledge(job_id, _caller(principal)), principal)
+        return self._shown(await self.runtime.operations.acknowledge(job_id, _writer(principal)), principal)
 
     async def pause(self, train: TrainName) -> None:
-        await self.runtime.operations.set_paused(self.trains.name_of(train), True, _caller(None))
+        await self.runtime.operations.set_paused(self.trains.name_of(train), True, _writer(None))
 
     async def resume(self, train: TrainName) -> None:
-        await self.runtime.operations.set_paused(self.trains.name_of(train), False, _caller(None))
+        await self.runtime.operations.set_paused(self.trains.name_of(train), False, _writer(None))
 
     async def trigger(self, schedule: str) -> Accepted:
         """Make one of a schedule's jobs now."""
-        return await self.runtime.schedules.trigger(schedule, _caller(None))
+        return await self.runtime.schedules.trigger(schedule, _writer(None))
 
     def _shown(self, job: StoredJob, viewer: Principal | None) -> Job:
         return present_in_process(job, self.trains.get(job.row.train), viewer)
+
+    def _enclosing_hook(self) -> QueueContext | None:
+        """A task that outlives a hook which succeeded is on its own. One that outlives a failed hook is refused."""
+        ctx = current_hook.get()
+        return ctx if ctx and ctx.admission.catalog is self.trains and not ctx.hook.succeeded else None
+
+    async def _start_up(self, stack: AsyncExitStack, known: Iterable[str], taken: Sequence[str]) -> None:
+        stack.push_async_callback(self.bus.close)
+        for callback in self._on_startup:
+            await _called(callback)
+        for callback in self._on_shutdown:
+            stack.push_async_callback(_called, callback)
+        self.trains.check_services(known)
+        await self.bus.warm(taken)
 
     def _forget_runtime(self) -> None:
         self._runtime, self.bus.detached_run = None, DetachedRun
@@ -248,12 +278,15 @@ def _caller(principal: Principal | None) -> Caller:
     return Caller(principal, current_trust.get())
 
 
-def _enclosing_hook() -> QueueContext | None:
-    """A task that outlives a hook which succeeded is on its own. One that outlives a failed hook is refused."""
-    ctx = current_hook.get()
-    return ctx if ctx and not ctx.hook.succeeded else None
+def _writer(principal: Principal | None) -> Caller:
+    refuse_second_writer()
+    return _caller(principal)
 
 
 async def _called(callback: Callable[[], object]) -> None:
-    if inspect.isawaitable(result := callback()):
-        await result
+    try:
+        if inspect.isawaitable(result := callback()):
+            await result
+    except NoDatabase:
+        name = getattr(callback, "__name__", "A callback")
+        logging.getLogger("shunter").warning("%s needs the database, so the rest of it is skipped here.", name)

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, Validation
 
 from shunter.codec import InputCodec, ValueCodec, to_json
 from shunter.errors import ConfigurationError, TrainNotFound
+from shunter.execution.remote import Remote
 from shunter.services import Services, injected
 from shunter.train import Backoff, Train, TrainName, TrainOptions
 
@@ -145,8 +146,14 @@ class TrainSpec:
         for method in ("on_queue", "on_end"):
             if hasattr(self.cls, method) and not inspect.iscoroutinefunction(getattr(self.cls, method)):
                 raise ConfigurationError(f"{method} must be an async def")
+        if inspect.iscoroutinefunction(self.cls.queue_subject_key):
+            raise ConfigurationError("queue_subject_key must be a plain def")
+        try:
+            inspect.signature(self.cls).bind()
+        except TypeError:
+            raise ConfigurationError("__init__ takes no arguments: declare a service as `name: Inject[...]`") from None
         executor = self.policy.executor
-        if executor not in (None, "async", "thread", "process") and not hasattr(executor, "execute"):
+        if executor not in (None, "async", "thread", "process") and not isinstance(executor, Remote):
             raise ConfigurationError('executor is "async", "thread", "process" or a Remote')
         if executor == "async" and not self.is_async:
             raise ConfigurationError('executor="async" needs run to be an async def')
@@ -181,9 +188,14 @@ class Catalog(dict[str, TrainSpec]):
             raise TrainNotFound
         return found
 
-    def check_services(self) -> None:
-        for train in self.values():
-            self._services.check(train.services, f"The train {train.name}")
+    @property
+    def pooled(self) -> list[str]:
+        """The trains that run in a pool process."""
+        return [train.name for train in self.values() if train.policy.executor == "process"]
+
+    def check_services(self, trains: Iterable[str]) -> None:
+        for name in trains:
+            self._services.check(self[name].services, f"The train {name}")
 
 
 def as_json(given: object) -> bytes:

@@ -2,7 +2,9 @@
 
 import inspect
 import logging
-from collections.abc import Callable, Hashable, Iterable
+import sys
+from collections import ChainMap
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
@@ -28,21 +30,29 @@ class _Provider(NamedTuple):
     is_value: bool = False
 
 
+def _constant(value: object) -> _Provider:
+    return _Provider(lambda: value, {}, is_value=True)
+
+
 class Services:
-    """Registering a type again replaces it, which is how a test puts in a fake."""
+    """Registering a type again replaces it."""
 
     def __init__(self) -> None:
-        self._providers: dict[Hashable, _Provider] = {}
+        self.registered_by: set[str] = set()  # the modules that a pool process imports to get the same services
+        self._registered: dict[Hashable, _Provider] = {}
+        self._providers: Mapping[Hashable, _Provider] = self._registered
 
     def register_value(self, kind: Hashable, value: object) -> None:
         """One object for every scope. Shunter never closes it."""
-        self._providers[kind] = _Provider(lambda: value, {}, is_value=True)
+        self.registered_by.add(sys._getframe(1).f_globals.get("__name__", ""))
+        self._registered[kind] = _constant(value)
 
     def register_factory(self, kind: Hashable, factory: Callable[..., Any]) -> None:
         """Called at most once in a scope, with its own `Inject[...]` parameters filled in.
 
         It may be sync or async. If it is a generator, or returns a context manager, that ends with the scope.
         """
+        self.registered_by.add(sys._getframe(1).f_globals.get("__name__", ""))
         signature = factory.__init__ if isinstance(factory, type) else factory  # type: ignore[misc]
         try:
             needs = injected(get_type_hints(signature, include_extras=True))
@@ -52,7 +62,17 @@ class Services:
             factory = asynccontextmanager(factory)
         elif inspect.isgeneratorfunction(factory):
             factory = contextmanager(factory)
-        self._providers[kind] = _Provider(factory, needs)
+        self._registered[kind] = _Provider(factory, needs)
+
+    @contextmanager
+    def replaced(self, fakes: Mapping[Any, object]) -> Iterator[None]:
+        """Inside the block these values stand in for the services, also for those that are registered later."""
+        real = self._providers
+        self._providers = ChainMap({kind: _constant(fake) for kind, fake in fakes.items()}, real)  # type: ignore[arg-type]
+        try:
+            yield
+        finally:
+            self._providers = real
 
     def scope(self) -> "Scope":
         return Scope(self._providers)
@@ -68,7 +88,7 @@ class Services:
 
 
 class Scope:
-    def __init__(self, providers: dict[Hashable, _Provider]) -> None:
+    def __init__(self, providers: Mapping[Hashable, _Provider]) -> None:
         self._providers = providers
         self._made: dict[Hashable, Any] = {}
         self._clean_up = AsyncExitStack()

@@ -8,7 +8,7 @@ async with sandbox(app) as queue:
 
 import asyncio
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -90,13 +90,14 @@ class Sandbox:
 
 
 @asynccontextmanager
-async def sandbox(app: App, **settings: Any) -> AsyncIterator[Sandbox]:
+async def sandbox(app: App, *, services: Mapping[Any, object] | None = None, **settings: Any) -> AsyncIterator[Sandbox]:
     """Start `app` on a temporary SQLite database. No queued job runs until `drain`, and no schedule ticks.
 
-    Keywords replace settings; `database_url` names an empty Postgres database to use instead.
+    `services` maps types to their fakes. Other keywords replace settings;
+    `database_url` names an empty Postgres database to use instead.
     """
     own_settings = app.settings
-    with tempfile.TemporaryDirectory(prefix="shunter-") as folder:
+    with tempfile.TemporaryDirectory(prefix="shunter-") as folder, app.services.replaced(services or {}):
         app.settings = Settings(**{**dict(own_settings), "database_url": f"sqlite:///{folder}/test.db", **settings})
         try:
             async with app.running(worker=False):

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 
 from shunter.admission import Admission
+from shunter.admission.building import built
 from shunter.admission.draft import Draft, read
 from shunter.admission.options import Options
 from shunter.admission.subjects import Turn
@@ -41,7 +42,8 @@ async def enqueue_batch(
 
 async def admit_in_order(admission: Admission, drafts: Sequence[Draft]) -> list[Result]:
     admit = _side_by_side if any(draft.train.has_hook for draft in drafts) else _in_one_go
-    results = await admit(admission, drafts)
+    with admission.around_batch(drafts):
+        results = await admit(admission, drafts)
     for draft, result in zip(drafts, results, strict=True):
         if isinstance(result, ShunterError):
             admission.metrics.count_refusal(draft.train.name, result)
@@ -54,7 +56,7 @@ async def _in_one_go(admission: Admission, drafts: Sequence[Draft]) -> list[Resu
     for draft in drafts:
         try:
             if draft.train.has_subject and draft.job.origin != Origin.SCHEDULE:
-                async with admission.built(draft):
+                async with built(draft):
                     pass
             results.append(Accepted(draft.job.id, State.QUEUED))
         except ShunterError as refusal:

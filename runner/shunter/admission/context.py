@@ -11,7 +11,7 @@ from sqlmodel.ext.asyncio.session import AsyncSession
 from shunter.admission.hook import HookRun, Phase
 from shunter.admission.options import EnqueueOptions, read_items, read_options
 from shunter.admission.session import SessionMisuse
-from shunter.errors import EnqueueRefused
+from shunter.admission.transaction import open_transactions
 from shunter.jobs import Accepted
 from shunter.logs import current_job
 from shunter.principal import Caller, Principal, current_trust
@@ -43,7 +43,7 @@ class QueueContext:
         self.principal = caller.principal
         self.requeued_from = requeued_from
         self.hook = hook
-        self._admission = admission
+        self.admission = admission
         self._caller = caller
 
     @property
@@ -71,7 +71,7 @@ class QueueContext:
     ) -> Coroutine[Any, Any, Accepted]:
         async def enqueue() -> Accepted:
             with self._under_way(train, principal) as caller:
-                return await self._admission.enqueue_child(self.hook, train, input, caller, read_options(options))
+                return await self.admission.enqueue_child(self.hook, train, input, caller, read_options(options))
 
         self.hook.enqueues_under_way += 1  # from the call on, so that one which nobody awaited is noticed
         return enqueue()
@@ -82,7 +82,7 @@ class QueueContext:
         async def enqueue() -> list[Accepted]:
             with self._under_way(train, principal) as caller:
                 items = read_items(inputs, options)
-                return [await self._admission.enqueue_child(self.hook, train, i, caller, o) for i, o in items]
+                return [await self.admission.enqueue_child(self.hook, train, i, caller, o) for i, o in items]
 
         self.hook.enqueues_under_way += 1
         return enqueue()
@@ -91,10 +91,12 @@ class QueueContext:
     def entered(self, train: str) -> Iterator[None]:
         """Make this the hook of the current async flow, with its caller's trust and no other."""
         hook, trust = current_hook.set(self), current_trust.set(self._caller.trust)
-        job = current_job.set((self.job_id, train))
+        job, joined = current_job.set((self.job_id, train)), self.hook.transaction
+        transactions = open_transactions.set(open_transactions.get() + ((joined,) if joined else ()))
         try:
             yield
         finally:
+            open_transactions.reset(transactions)
             current_job.reset(job)
             current_trust.reset(trust)
             current_hook.reset(hook)
@@ -102,12 +104,12 @@ class QueueContext:
     @contextmanager
     def _under_way(self, train: TrainName, principal: Principal | None) -> Iterator[Caller]:
         try:
-            with self._admission.counting_refusals(train):
-                if self.hook.phase is not Phase.RUNNING:
-                    raise EnqueueRefused(f"The enqueue was refused: the hook of {self.hook.train} is over.")
+            with self.admission.counting_refusals(train):
+                self.hook.check_running()
                 yield Caller(principal or self.principal, current_trust.get(), self.job_id, self._caller.traceparent)
         except BaseException as error:
-            self.hook.failed_enqueue = self.hook.failed_enqueue or error
+            if self.hook.transaction:  # one from a deferring hook stands or falls alone
+                self.hook.failed_enqueue = self.hook.failed_enqueue or error
             raise
         finally:
             self.hook.enqueues_under_way -= 1

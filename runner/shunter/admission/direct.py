@@ -11,11 +11,12 @@ from shunter.admission.limits import RunLimits
 from shunter.admission.options import Options
 from shunter.background import Errands, Shutdown
 from shunter.catalog import TrainSpec
-from shunter.errors import JobCancelled, JobNotFound, ShunterError, TrainFailed, TrainRefused, TrainTimeout, WorkerLost
+from shunter.errors import JobCancelled, ShunterError, TrainFailed, TrainRefused, TrainTimeout, Unavailable, WorkerLost
+from shunter.execution.failure import NOT_DELIVERED
 from shunter.jobs import ErrorCode, State
 from shunter.principal import Caller
 from shunter.store.lookup import AnyRow
-from shunter.store.records import NewJob, Origin, Verdict
+from shunter.store.records import Action, NewJob, Origin, Verdict
 from shunter.waiting import Waiters
 from shunter.worker import Worker
 from shunter.worker.attempt import Attempt
@@ -68,7 +69,7 @@ class DirectRuns:
         while (found := await lookup.by_id(job_id)) and not found.state.ended:
             await self._waiters.until_ended(found.row.seq, self._admission.settings.database_timeout)
         if found is None:
-            raise JobNotFound
+            raise Unavailable(NOT_DELIVERED)  # the run that this one repeats was discarded
         return _answer(job_id, found.state, found.row, None)
 
 
@@ -76,6 +77,8 @@ def _answer(job_id: UUID, state: str, end: Verdict | AnyRow, cause: BaseExceptio
     if state == State.SUCCEEDED:
         assert end.output is not None
         return Ran(job_id, end.output)
+    if state == Action.DISCARDED:
+        raise Unavailable(NOT_DELIVERED) from cause
     if state == State.CANCELLED:
         raise JobCancelled(job_id=job_id)
     raise _ERRORS.get(end.error_code, TrainFailed)(end.error_message, job_id=job_id) from cause

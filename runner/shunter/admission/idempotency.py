@@ -2,11 +2,11 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from shunter.background import Errands, Shutdown, despite_outages
 from shunter.codec import same_input
-from shunter.errors import IdempotencyConflict
+from shunter.errors import IdempotencyConflict, Unavailable
 from shunter.jobs import Accepted, State
 from shunter.store import Store
 from shunter.store.lookup import AnyRow, state_of
@@ -60,9 +60,16 @@ class Repeats:
         try:
             if reserving:
                 await asyncio.gather(reserving, return_exceptions=True)
-            await despite_outages(lambda: self._store.cluster.release(key))
+            with suppress(Unavailable):
+                await self._store.cluster.release(key)
+                return
         finally:
-            self._reserved_here.pop(key).set()
+            self._reserved_here.pop(key).set()  # a repeat learns of an outage for itself, and does not sit it out
+        await despite_outages(lambda: self._release_unless_taken_again(key))
+
+    async def _release_unless_taken_again(self, key: bytes) -> None:
+        if key not in self._reserved_here:
+            await self._store.cluster.release(key)
 
     async def _pause(self, seconds: float) -> float:
         async with self._shutdown.interrupts():

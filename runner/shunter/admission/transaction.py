@@ -1,8 +1,9 @@
 """What a hook, and the enqueues inside it, write together. It opens only when a hook first needs the database."""
 
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from contextvars import ContextVar
 
 from sqlalchemy.exc import InvalidRequestError
 
@@ -12,6 +13,8 @@ from shunter.store import Store
 from shunter.store.intake import KeyTaken
 from shunter.store.pool import Deadline, Link
 from shunter.store.records import NewJob
+
+open_transactions: ContextVar[tuple["HookTransaction", ...]] = ContextVar("shunter_transactions", default=())
 
 
 class HookTransaction:
@@ -23,7 +26,6 @@ class HookTransaction:
         self._ended = False
         self._locked_out_since: float | None = None
         self._locked_out_for = 0.0
-        self.children: list[NewJob] = []
 
     @property
     def session(self) -> HookSession:
@@ -36,6 +38,10 @@ class HookTransaction:
         """How long it has waited for SQLite's one write lock, which does not count against the hook."""
         return self._locked_out_for + (time.monotonic() - self._locked_out_since if self._locked_out_since else 0)
 
+    @property
+    def holds_the_only_write_lock(self) -> bool:
+        return self._link is not None and self._store.database.single_writer
+
     async def connect(self) -> Link:
         if self._link is None and not self._ended:
             self._locked_out_since = time.monotonic() if self._store.database.single_writer else None
@@ -44,7 +50,7 @@ class HookTransaction:
             finally:
                 self._locked_out_for, self._locked_out_since = self.excused_time, None
         if self._link is None or self._ended:
-            raise SessionMisuse("This hook's time is over, and it has lost its session.")
+            raise SessionMisuse("This session's transaction is over.")
         return self._link
 
     def check_session(self) -> None:
@@ -61,6 +67,7 @@ class HookTransaction:
         """A hook that never used the database, or only added objects, needs no transaction of its own."""
         if self._link or (self._session and not self._session.only_added):
             return False
+        refuse_second_writer()
         objects = list(self._session.new) if self._session else []
         if not objects:
             await commit_jobs(self._store, new)
@@ -77,9 +84,9 @@ class HookTransaction:
 
     async def flush(self) -> None:
         link = await self.connect()
-        await self.session.flush()
+        await self.session.last_flush()
         if not (self.session.is_active and link.in_transaction):
-            raise SessionMisuse("The hook's transaction was ended, or rolled back by an error that the hook caught.")
+            raise SessionMisuse("The session's transaction was ended, or rolled back by an error that was caught.")
 
     async def commit(self, new: Sequence[NewJob]) -> None:
         link = await self.connect()
@@ -114,6 +121,7 @@ class HookTransaction:
             self._pool.release(link)
 
     async def _open(self) -> None:
+        refuse_second_writer()
         link = await self._pool.acquire()
         try:
             with Deadline(link, self._pool.timeout):
@@ -127,6 +135,35 @@ class HookTransaction:
             if self._link is not link:
                 link.sever()
                 self._pool.release(link)
+
+
+@asynccontextmanager
+async def own_session(store: Store) -> AsyncIterator[HookSession]:
+    """A session outside any hook. It commits when the block ends without raising."""
+    transaction, enclosing = HookTransaction(store), open_transactions.get()
+    open_transactions.set((*enclosing, transaction))
+    try:
+        yield transaction.session
+        transaction.check_session()
+        if not await transaction.try_group_commit(()):
+            await transaction.flush()
+            await transaction.commit(())
+    except Exception as error:
+        transaction.raise_if_outage(error)
+        raise
+    finally:
+        open_transactions.set(enclosing)  # not `reset`: a service or a fixture may end in another context
+        await transaction.end(abandoned=False)
+
+
+def refuse_second_writer() -> None:
+    """A write from the flow that holds SQLite's write lock would wait for itself, and stop every other writer."""
+    for transaction in open_transactions.get():
+        if transaction.holds_the_only_write_lock:
+            raise SessionMisuse(
+                "This writes apart from the session that is open around it, and SQLite has only one writer. "
+                "Do it before that session's first query, or after the session has ended."
+            )
 
 
 async def commit_jobs(store: Store, new: Sequence[NewJob]) -> None:

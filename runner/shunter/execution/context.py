@@ -13,6 +13,7 @@ from typing import Any, ParamSpec, TypeVar, Unpack, get_type_hints, overload
 from uuid import UUID
 
 from shunter.admission.options import EnqueueOptions, Options, read_items, read_options
+from shunter.admission.transaction import refuse_second_writer
 from shunter.codec import ValueCodec, to_json
 from shunter.errors import InvalidInput
 from shunter.execution.failure import Failure, failure_of
@@ -83,7 +84,8 @@ class _Context:
     def _inside(self, name: str, occurrence: int) -> Iterator[None]:
         token = _enclosing.set((self, f"{name}#{occurrence}/"))
         try:
-            yield
+            with self._run.inside_junction(name, occurrence):
+                yield
         finally:
             _enclosing.reset(token)
 
@@ -107,6 +109,7 @@ class _Context:
         return keyed
 
     async def _enqueue(self, train: TrainName, items: list[tuple[object, Options]]) -> list[Accepted]:
+        refuse_second_writer()
         return all_accepted(await self._run.enqueue(train, items))
 
 
@@ -123,6 +126,7 @@ class RunContext(_Context):
 
     async def activate(self, name: str, input: object = None) -> Accepted | None:
         """Run a dormant dependent of this run's schedule."""
+        refuse_second_writer()
         return await self._run.activate(name, input)
 
     @overload
@@ -131,6 +135,7 @@ class RunContext(_Context):
     async def junction(self, name: str, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
     async def junction(self, name: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Run a named step once. A later attempt gets its kept result instead of repeating it."""
+        refuse_second_writer()
         place, codec = self._place(name), _result_codec(fn)
         if (kept := await self._run.begin_junction(*place)) is not None:
             return codec.load(kept)

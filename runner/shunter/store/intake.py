@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from sqlalchemy import bindparam, case, delete, func, select, update
 from sqlalchemy.orm import make_transient
-from sqlmodel.ext.asyncio.session import AsyncSession
+from sqlalchemy.util import greenlet_spawn
+from sqlmodel import Session
 
 from shunter.metrics import Metrics
 from shunter.store.batcher import Batcher
@@ -87,9 +88,7 @@ class Intake:
             # Impatient, so that one caller's row that waits for a lock does not hold up the others.
             async with self._database.writes.borrow(transaction=True, impatient=bool(objects)) as link:
                 if objects:
-                    async with AsyncSession(link.sql, expire_on_commit=False) as session:
-                        session.add_all(one for one, _ in objects)
-                        await session.flush()
+                    await greenlet_spawn(_insert_objects, link, [one for one, _ in objects])
                 await self.write(link, new)
         except Exception:
             for one, as_added in objects:  # forget the keys that the rolled-back flush generated
@@ -114,6 +113,12 @@ class Intake:
             self._metrics.enqueued[train,] += 1
         self._bell.ring(WORK)
         return [seq in confirmed for seq in seqs]
+
+
+def _insert_objects(link: Link, objects: Sequence[object]) -> None:
+    with Session(link.for_session(), expire_on_commit=False) as session:
+        session.add_all(objects)
+        session.flush()
 
 
 async def _link_to_predecessors(link: Link, seqs: Sequence[int]) -> None:
