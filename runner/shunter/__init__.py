@@ -13,9 +13,11 @@ if TYPE_CHECKING:
     from shunter.execution.bus import TrainBus as TrainBus
     from shunter.execution.context import RunContext as RunContext
     from shunter.execution.context import SyncRunContext as SyncRunContext
+    from shunter.execution.remote import Remote as Remote
     from shunter.jobs import Accepted as Accepted
     from shunter.jobs import Job as Job
     from shunter.jobs import State as State
+    from shunter.principal import Authenticator as Authenticator
     from shunter.principal import Principal as Principal
     from shunter.principal import trusted as trusted
     from shunter.settings import Settings as Settings
@@ -31,8 +33,9 @@ _HOMES = {
     "errors": ("Refused", "ShunterError"),
     "execution.bus": ("TrainBus",),
     "execution.context": ("RunContext", "SyncRunContext"),
+    "execution.remote": ("Remote",),
     "jobs": ("Accepted", "Job", "State"),
-    "principal": ("Principal", "trusted"),
+    "principal": ("Authenticator", "Principal", "trusted"),
     "settings": ("Settings",),
     "train": ("Backoff", "Inject", "Train"),
 }

@@ -13,6 +13,10 @@ class ConfigurationError(Exception):
     """A setting, a train or a schedule that cannot work. It stops start-up."""
 
 
+class NoDatabase(RuntimeError):
+    """A pool process or a runner was asked for something that needs Shunter's database."""
+
+
 class ShunterError(Exception):
     """A request that was not carried out. `detail` is safe to show to the caller."""
 

@@ -1,6 +1,7 @@
 """Each field is also an environment variable: its name in capitals, after `SHUNTER_`. Durations are seconds."""
 
 import hashlib
+import ipaddress
 from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
@@ -69,6 +70,8 @@ class Settings(BaseSettings):
     global_max_concurrent_run: Count | None = None
 
     worker_concurrency: Count = 100
+    worker_processes: Annotated[int, Field(gt=0, le=1024)] | None = None  # as many as there are CPUs
+    runner_key: SecretStr | None = None
     lease: Seconds = 30
     shutdown_grace: Seconds = 30
     poll_interval: Seconds = 0.5
@@ -76,6 +79,8 @@ class Settings(BaseSettings):
     keep_succeeded: Period = 7 * _DAY
     keep_cancelled: Period = 30 * _DAY
     keep_failed: Period = 30 * _DAY
+
+    tracing: bool = False
 
     def __init__(self, **values: Any) -> None:
         try:
@@ -114,6 +119,14 @@ class Settings(BaseSettings):
             raise ValueError("it must start with sqlite:///, postgres:// or postgresql://")
         return url
 
+    @field_validator("jwt_jwks_url")
+    @classmethod
+    def _cannot_be_tampered_with(cls, url: str | None) -> str | None:
+        scheme, host = (urlsplit(url).scheme, urlsplit(url).hostname) if url else ("", None)
+        if url and not (host and (scheme == "https" or (scheme == "http" and _is_loopback(host)))):
+            raise ValueError("it must start with https://, or with http:// for a loopback address")
+        return url
+
     @field_validator("api_keys")
     @classmethod
     def _keys_differ(cls, keys: tuple[ApiKey, ...]) -> tuple[ApiKey, ...]:
@@ -136,6 +149,13 @@ class Settings(BaseSettings):
 
 class InvalidSettings(ConfigurationError, ValueError):
     pass
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def _describe(location: tuple[int | str, ...], message: str) -> str:

@@ -11,7 +11,7 @@ from shunter.principal import Principal
 
 if TYPE_CHECKING:
     from shunter.admission.context import QueueContext
-    from shunter.execution.run import Executor
+    from shunter.execution.remote import Remote
 
 In = TypeVar("In", bound=BaseModel)
 Out = TypeVar("Out")
@@ -81,7 +81,7 @@ class TrainOptions(TypedDict, total=False):
     max_concurrent_run: int | None
     concurrency: int | None
     rate: tuple[int, float] | None
-    executor: "Literal['async', 'thread', 'process'] | Executor | None"
+    executor: "Literal['async', 'thread', 'process'] | Remote | None"
 
 
 TrainName = str | type[Train[Any, Any]] | Callable[..., Any]

@@ -36,7 +36,9 @@ class Process:
         self.port, self.metrics_port = port or free_port(), free_port()
         self.url, self.metrics_url = f"http://127.0.0.1:{self.port}", f"http://127.0.0.1:{self.metrics_port}"
         self._arguments = [*arguments, "--metrics-port", str(self.metrics_port)]
-        if arguments[0] == "serve":
+        if arguments[0] == "runner":  # its probes are on its own port
+            self._arguments, self.metrics_url = [*arguments], self.url
+        if arguments[0] in ("serve", "runner"):
             self._arguments += ["--port", str(self.port)]
         self._environment = environment(**{"api_keys": API_KEYS, **settings}) | (env or {})
         self._cwd = cwd

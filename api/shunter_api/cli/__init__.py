@@ -63,6 +63,14 @@ def worker(
 
 
 @cli.command()
+def runner(target: Target, host: Host = "127.0.0.1", port: Port = 8000) -> None:
+    """Run the trains that workers hand over with Remote. It needs SHUNTER_RUNNER_KEY, and no database."""
+    from shunter_api.cli import running
+
+    running.run(target, (host, port))
+
+
+@cli.command()
 def migrate() -> None:
     """Bring the database to this version's schema. Every process also does so when it starts."""
     from shunter_api.cli import process

@@ -11,6 +11,7 @@ import threading
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
+from typing import Any
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -35,7 +36,7 @@ def serve(target: str, address: Address, worker: bool, metrics: Address | None) 
     configure_logging()
     app = process.load_app(target)
     listener, key = process.listen_on(address), None
-    if not (app.settings.api_keys or app.settings.jwt_issuer):
+    if not (app.settings.api_keys or app.settings.jwt_issuer or app.authenticator):
         if not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
             raise ConfigurationError(
                 f"Refusing to serve on {address[0]} with no authentication. "
@@ -48,9 +49,9 @@ def serve(target: str, address: Address, worker: bool, metrics: Address | None) 
     @asynccontextmanager
     async def api() -> AsyncIterator[None]:
         async with http_server(create_api(app), listener) as server:
-            log.info("Serving %d trains on %s, with %s.", len(app.trains), _url(listener), app.settings.database_name)
+            log.info("Serving %d trains on %s, with %s.", len(app.trains), url_of(listener), app.settings.database_name)
             if key:
-                print(_welcome(app, _url(listener), key), flush=True)
+                print(_welcome(app, url_of(listener), key), flush=True)
             yield
             # Requests are served while the worker drains, and those still open then get what is left of the grace.
             deadline = time.monotonic() + app.settings.shutdown_grace
@@ -77,11 +78,10 @@ class _Server(uvicorn.Server):
 
 
 @asynccontextmanager
-async def http_server(api: ASGIApp, listener: socket.socket) -> AsyncIterator[uvicorn.Server]:
+async def http_server(api: ASGIApp, listener: socket.socket, **options: Any) -> AsyncIterator[uvicorn.Server]:
     config = uvicorn.Config(
         api,
         http="httptools",
-        ws="none",
         lifespan="off",
         log_config=None,
         access_log=False,
@@ -89,6 +89,7 @@ async def http_server(api: ASGIApp, listener: socket.socket) -> AsyncIterator[uv
         server_header=False,
         backlog=4096,
         timeout_keep_alive=_KEEP_ALIVE,
+        **{"ws": "none", **options},
     )
     server = _Server(config)
     serving = asyncio.create_task(server.serve([listener]))
@@ -124,7 +125,7 @@ def _run(
         os._exit(0)  # the only way to stop a thread
 
 
-def _url(listener: socket.socket) -> str:
+def url_of(listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 

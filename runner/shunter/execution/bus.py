@@ -1,34 +1,66 @@
 import asyncio
 import sys
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from shunter.catalog import Catalog, TrainSpec
+from shunter.catalog import TrainSpec
+from shunter.errors import Unavailable, WorkerLost
+from shunter.execution.failure import NOT_DELIVERED, Lost, NotDelivered
 from shunter.execution.local import LocalExecutor, ThreadExecutor
+from shunter.execution.process.pool import ProcessPool
+from shunter.execution.remote import Remote
 from shunter.execution.run import DetachedRun, Executor
 from shunter.train import TrainName
+
+if TYPE_CHECKING:
+    from shunter.app import App
 
 
 class TrainBus:
     """Executes trains, each on its executor. It applies no authorization, cap, hook, subject or limit."""
 
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
-        self._executors: dict[object, Executor] = {"async": LocalExecutor(), "thread": ThreadExecutor()}
+    in_pool_process: ClassVar[bool] = False
+
+    def __init__(self, app: "App") -> None:
+        self._app = app
+        self._catalog = app.trains
+        self._on_the_loop, self._on_threads = LocalExecutor(), ThreadExecutor()
+        self._pool: ProcessPool | None = None
         self.detached_run: Callable[[], DetachedRun] = DetachedRun
 
     def executor_of(self, train: TrainSpec) -> Executor:
-        kind = train.policy.executor or ("async" if train.is_async else "thread")
-        return self._executors[kind] if isinstance(kind, str) else self._executors.setdefault(id(kind), kind)
+        if (kind := train.policy.executor) and isinstance(kind, Remote):
+            from shunter.execution.remote.executor import RemoteExecutor  # most apps never need its libraries
+
+            return RemoteExecutor(kind, self._app)
+        return self.executor_here(train)
+
+    def executor_here(self, train: TrainSpec) -> Executor:
+        """For a train that has been handed to this process, and so is not handed on."""
+        if train.policy.executor == "process" and not self.in_pool_process:
+            return self._processes()
+        return self._on_the_loop if train.is_async else self._on_threads
+
+    async def warm(self, trains: Iterable[str]) -> None:
+        """Start the pool now if any of these trains needs it, so that no job waits for that and a fault shows early."""
+        if not self.in_pool_process and not set(self._catalog.pooled).isdisjoint(trains):
+            await self._processes().warm()
 
     async def run(self, train: TrainName, input: object = None) -> Any:
-        """Run a train now and give its output. It makes no job, and raises what the train raises."""
+        """Run a train now and give its output. It makes no job, and raises what the train raises.
+
+        From another process, anything but `Refused` comes as `Failed`, with the type, text and traceback.
+        """
         spec = self._catalog.find(train)
         _, stored = spec.accept(input, sys.maxsize)
         run = self.detached_run()
         execution = asyncio.create_task(self.executor_of(spec).execute(spec, stored, run))
         try:
             return spec.output.load(await asyncio.shield(execution))
+        except NotDelivered as error:
+            raise Unavailable(NOT_DELIVERED) from error
+        except Lost as error:
+            raise WorkerLost from error
         finally:
             if not execution.done():
                 run.cancelled = True
@@ -36,5 +68,13 @@ class TrainBus:
                 await asyncio.gather(execution, return_exceptions=True)
 
     async def close(self) -> None:
-        for executor in self._executors.values():
-            await executor.close()
+        """It may be used again afterwards, on another event loop."""
+        await self._on_threads.close()
+        pool, self._pool = self._pool, None
+        if pool and pool.loop is asyncio.get_running_loop():
+            await pool.close()
+
+    def _processes(self) -> ProcessPool:
+        if self._pool is None or self._pool.loop is not asyncio.get_running_loop():
+            self._pool = ProcessPool(self._app)
+        return self._pool

@@ -104,7 +104,9 @@ class _Context:
                 except InvalidInput:
                     content = ""  # it is about to be refused
                 self._occurrences[train, content] += 1
-                options = options._replace(idempotency_key=f"{content} {self._occurrences[train, content]}")
+                # A train's name and its definition are counted apart, so their keys must differ too.
+                key = f"{content} {self._occurrences[train, content]}{'' if isinstance(train, str) else ' defined'}"
+                options = options._replace(idempotency_key=key)
             keyed.append((input, options))
         return keyed
 

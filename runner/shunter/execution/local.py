@@ -48,9 +48,6 @@ class LocalExecutor:
         called: Awaitable[Any] = fn(*positional, **keywords)
         return called
 
-    async def close(self) -> None:
-        pass
-
 
 class ThreadExecutor(LocalExecutor):
     def __init__(self) -> None:

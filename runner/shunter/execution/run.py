@@ -1,7 +1,9 @@
 """The two sides of an executor: what it is asked to do, and what it may ask of whoever keeps the job."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime
 from typing import Protocol
 from uuid import UUID
@@ -36,6 +38,20 @@ class Run(ABC):
     @abstractmethod
     def scheduled_at(self) -> datetime: ...
 
+    @property
+    def holds_subject(self) -> bool:
+        return False
+
+    def lease_left(self) -> float:
+        """Seconds until it must stop, unless the lease is renewed first. May be called from any thread."""
+        return math.inf
+
+    def note_waiting(self) -> None:  # noqa: B027
+        """The executor has no place for the train yet. Until `note_started`, its timeout does not run."""
+
+    def note_started(self) -> None:  # noqa: B027
+        pass
+
     @abstractmethod
     def check_cancelled(self) -> bool:
         """Whether the train should stop. Once it has been told so, what it returns may be incomplete."""
@@ -47,6 +63,10 @@ class Run(ABC):
     @abstractmethod
     async def begin_junction(self, name: str, occurrence: int) -> bytes | None:
         """The stored result, if an earlier attempt finished this junction. Raises CancelledError if it must stop."""
+
+    def inside_junction(self, name: str, occurrence: int) -> AbstractContextManager[object]:
+        """Entered around a junction's function, on the thread that calls it."""
+        return nullcontext()
 
     @abstractmethod
     async def end_junction(self, name: str, occurrence: int, outcome: bytes | Failure) -> None: ...
@@ -63,9 +83,6 @@ class Run(ABC):
 class Executor(Protocol):
     async def execute(self, train: TrainSpec, stored_input: bytes, run: Run) -> bytes:
         """Give the output as stored, or raise. When cancelled, it ends only once the train has really stopped."""
-
-    async def close(self) -> None:
-        """Release what it holds. It may be used again afterwards, on another event loop."""
 
 
 class DetachedRun(Run):

@@ -15,6 +15,7 @@ from shunter.admission.context import current_hook
 from shunter.background import Errands, ShuttingDown, Wakeup
 from shunter.errors import Unavailable
 from shunter.execution.bus import TrainBus
+from shunter.execution.process.pool import pool_size
 from shunter.logs import current_job, current_request_id
 from shunter.principal import current_trust
 from shunter.schedules import Schedules
@@ -24,6 +25,7 @@ from shunter.store.lifecycle import verdict_on
 from shunter.store.records import RETURNS, SUSPECT_AFTER_LOSSES, Action, Claimed, Demand, NewJob, Stage, Verdict
 from shunter.worker.attempt import Attempt, Stop
 from shunter.worker.lease import Lease
+from shunter.worker.pooled import PooledClaims
 from shunter.worker.verdicts import judge
 from shunter.worker.watchdog import Watchdog
 
@@ -39,6 +41,8 @@ _RUNNING, _SUCCEEDED = int(Stage.RUNNING), str(Action.SUCCEEDED)
 
 class Worker:
     """Every running app has one. With no `trains` it claims nothing, and only carries direct runs."""
+
+    attempt_type: type[Attempt] = Attempt
 
     def __init__(
         self,
@@ -68,6 +72,8 @@ class Worker:
         member = Member(id, trains, self.slots if trains else 0, self.settings.lease)
         self.lease = Lease(member, self.settings, admission.metrics, self.running, self.watchdog.tick)
         self._bus = bus
+        pooled = admission.catalog.pooled
+        self._pooled = PooledClaims(self.store, pooled, pool_size(self.settings), self.running) if pooled else None
         self._metrics = admission.metrics
         self._ended: deque[Attempt] = deque()
         self._suspect: Attempt | None = None
@@ -92,7 +98,8 @@ class Worker:
             return None
         lease_losses = self.lease.losses
         try:
-            result = await self.store.lifecycle.exchange([attempt.verdict for attempt in ended], demand)
+            verdicts = [attempt.verdict for attempt in ended]
+            result = await (self._pooled or self.store.lifecycle).exchange(verdicts, demand)
         except Exception as error:
             self._hold(ended, error)
             raise
@@ -161,7 +168,7 @@ class Worker:
         return Demand(self.id, self.trains, slots if claims else 0, self._suspect not in self.running)
 
     def _start(self, job: Claimed, direct: bool = False) -> Attempt:
-        attempt = Attempt(self, self.admission.catalog[job.train], job)
+        attempt = self.attempt_type(self, self.admission.catalog[job.train], job)
         if direct:
             attempt.direct = True
         else:
@@ -177,12 +184,12 @@ class Worker:
         job, train, output, error = attempt.job, attempt.train, None, None
         current_job.set((job.id, job.train))
         if attempt.stop_reason is None:
-            attempt.started_at = started_at = time.monotonic()
+            attempt.started_at = time.monotonic()
             try:
                 output = await self._bus.executor_of(train).execute(train, job.input, attempt)
             except BaseException as raised:  # whatever a train raises, its job ends and the worker lives on
                 error = raised
-            took = time.monotonic() - started_at
+            took = time.monotonic() - attempt.started_at if attempt.started_at else 0.0
             self._metrics.job_duration[job.train,].observe(took)
             if took > train.policy.timeout and attempt.stop_reason is None:
                 attempt.stop_reason = Stop.TIMEOUT

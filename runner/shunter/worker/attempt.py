@@ -1,6 +1,7 @@
 """One attempt at a job, from its claim until its verdict is stored."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime
 from enum import Enum, auto
@@ -42,6 +43,7 @@ class Attempt(Run):
     started_at: float | None = None  # by the monotonic clock
     stop_reason: Stop | None = None
     told_to_stop = False
+    waiting = False  # for a process or a runner
     verdict: Verdict
     exception: BaseException | None = None
     direct = False
@@ -70,6 +72,19 @@ class Attempt(Run):
     @property
     def scheduled_at(self) -> datetime:
         return to_datetime(self.job.scheduled_at)
+
+    @property
+    def holds_subject(self) -> bool:
+        return self.job.keyed
+
+    def lease_left(self) -> float:
+        return 0 if self.stop_reason is Stop.LEASE else self._worker.lease.left
+
+    def note_waiting(self) -> None:
+        self.waiting, self.started_at = True, None
+
+    def note_started(self) -> None:
+        self.waiting, self.started_at = False, time.monotonic()
 
     def stop(self, reason: Stop) -> None:
         """May be called from any thread. The first reason stands."""
@@ -151,6 +166,6 @@ class Attempt(Run):
 
     def _interrupt(self) -> None:
         # One that has not started yet sees the reason when it does.
-        if self.task and self.started_at is not None:
+        if self.task and (self.started_at is not None or self.waiting):
             self.told_to_stop |= self.train.is_async
             self.task.cancel()

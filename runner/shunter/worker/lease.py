@@ -54,6 +54,11 @@ class Lease:
         return not self._lapsed and time.monotonic() < self._renewed_at + _CANCEL_AT * self._length
 
     @property
+    def left(self) -> float:
+        """Seconds until jobs are cancelled, unless it is renewed first."""
+        return 0 if self._lapsed else max(self._renewed_at + _CANCEL_AT * self._length - time.monotonic(), 0)
+
+    @property
     def may_reclaim(self) -> bool:
         """After an outage, everyone gets one lease to reconnect."""
         return self.valid and self.database_reachable and time.monotonic() >= self._steady_from

@@ -2,7 +2,7 @@
 
 import logging
 
-from shunter.execution.failure import Failure, NotDelivered, failure_of
+from shunter.execution.failure import Failure, Interrupted, Lost, NotDelivered, failure_of, output_too_large
 from shunter.jobs import ErrorCode
 from shunter.store.lookup import AnyRow
 from shunter.store.records import SUSPECT_AFTER_LOSSES, Action, Stage, Verdict
@@ -27,14 +27,21 @@ def judge(attempt: Attempt, output: bytes | None, error: BaseException | None, m
         if not attempt.direct and not (policy.at_most_once and attempt.started_at is not None):
             return Verdict(*fence, Action.RELEASED)
         failure = _LOST
-    elif isinstance(error, NotDelivered) and not attempt.direct:
-        log.warning("The job could not be handed to its executor, and goes back to the queue: %s", error)
+    elif isinstance(error, NotDelivered):
+        log.warning("The job could not be handed to its executor: %s", error)
+        if attempt.direct:
+            return Verdict(*fence, Action.DISCARDED)  # nothing ran, so its idempotency key is free for another try
         return Verdict(*fence, Action.RELEASED, due_in=_REDELIVERY.delay(job.attempt - job.failures - 1))
+    elif isinstance(error, Lost):
+        log.warning("Attempt %d was lost. %s", job.attempt, error)
+        orderly = isinstance(error, Interrupted)
+        if not (attempt.direct or policy.at_most_once or (job.losses >= SUSPECT_AFTER_LOSSES and not orderly)):
+            return Verdict(*fence, Action.RELEASED if orderly else Action.LOST)
+        failure = _LOST
     elif error is not None:
         failure = failure_of(error)
     elif output is not None and len(output) > max_output:
-        message = f"The train's output is {len(output)} bytes, over the {max_output} of max_request_body_bytes."
-        failure = Failure(ErrorCode.TRAIN_FAILED, message, final=True)
+        failure = output_too_large(len(output), max_output)
     else:
         return Verdict(*fence, Action.SUCCEEDED, output)
 

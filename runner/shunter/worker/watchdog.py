@@ -62,4 +62,4 @@ class Watchdog:
 
 
 def _is_overdue(attempt: Attempt, now: float) -> bool:
-    return attempt.started_at is not None and now - attempt.started_at > attempt.train.policy.timeout
+    return (started_at := attempt.started_at) is not None and now - started_at > attempt.train.policy.timeout

@@ -1,0 +1,1 @@
+"""`executor="process"`: a pool of warm processes, each running one train at a time."""

@@ -1,0 +1,140 @@
+"""One pool process, as its worker sees it."""
+
+import asyncio
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from contextlib import ExitStack, suppress
+
+from shunter.errors import ConfigurationError
+from shunter.execution.failure import Failed, Failure
+from shunter.execution.process.pipe import Pipe
+from shunter.execution.relay.keeper import Keeper
+from shunter.execution.relay.messages import Message, Ready
+from shunter.jobs import ErrorCode
+
+_LONGEST_START = 600.0
+_TIME_TO_LEAVE = 5.0
+# It starts from the worker's own import path, which may be what finds Shunter.
+_PROGRAM = (
+    "import sys; sys.path[:] = sys.argv[2:]; from shunter.execution.process.child import main; main(int(sys.argv[1]))"
+)
+
+
+class PoolProcess:
+    """A new interpreter and not a fork, which is unsafe beside threads.
+
+    It has a session of its own, so the terminal's Ctrl-C passes it by and a kill takes its own children with it.
+    """
+
+    def __init__(self, recipe: bytes) -> None:
+        self.keeper: Keeper | None = None
+        self.killed = False
+        self._loop = asyncio.get_running_loop()
+        self.problem: asyncio.Future[str | None] = self._loop.create_future()  # None once it is ready
+        self.exited: asyncio.Future[None] = self._loop.create_future()
+        self.pipe = Pipe(self._hear, lambda: self._loop.call_later(_TIME_TO_LEAVE, self.kill))
+        with ExitStack() as given, ExitStack() as kept:
+            ours, theirs = socket.socketpair()
+            watched, lifeline = socket.socketpair()
+            stdin = given.enter_context(tempfile.TemporaryFile())
+            for stack, end in ((kept, ours), (kept, lifeline), (given, theirs), (given, watched)):
+                stack.enter_context(end)
+            stdin.write(recipe)
+            stdin.seek(0)
+            self._popen = subprocess.Popen(
+                [sys.executable, "-u", "-c", _PROGRAM, str(theirs.fileno()), *map(str, sys.path)],
+                stdin=stdin,
+                pass_fds=(theirs.fileno(), watched.fileno()),
+                start_new_session=True,
+            )
+            _kill_on_hang_up(watched, self._popen.pid)
+            kept.pop_all()
+        threading.Thread(target=self._reap, args=(lifeline,), name="shunter-pool", daemon=True).start()
+        self._keeping = self._loop.create_task(self._keep(ours))
+
+    @property
+    def is_alive(self) -> bool:
+        return not self.killed and self._popen.returncode is None
+
+    async def ready(self) -> None:
+        if problem := await asyncio.shield(self.problem):
+            raise ConfigurationError(f"A pool process could not start: {problem}")
+
+    def kill(self) -> None:
+        self.killed = True
+        if self._popen.returncode is None:
+            self._kill_group()
+
+    async def close(self) -> None:
+        """An idle one gets a moment for the app's shutdown callbacks."""
+        if self.problem.done() and self.is_alive and not self.keeper:
+            self.pipe.close()
+        else:
+            self.kill()
+        await asyncio.wait([self._keeping])
+
+    async def _keep(self, ours: socket.socket) -> None:
+        """Being a task, it also ends the process when `asyncio.run` ends without the pool having been closed."""
+        too_slow = self._loop.call_later(_LONGEST_START, self._fail, f"it was not ready in {_LONGEST_START:g} s.")
+        self.problem.add_done_callback(lambda _: too_slow.cancel())
+        await self.pipe.open(ours)
+        try:
+            await asyncio.shield(self.exited)
+        finally:
+            self.kill()
+            self.pipe.close()
+
+    def _hear(self, message: Message) -> None:
+        if isinstance(message, Ready):
+            if message.problem:
+                self._fail(message.problem)
+            elif not self.problem.done():
+                self.problem.set_result(None)
+        elif self.keeper:
+            self.keeper.hear(message)
+
+    def _fail(self, problem: str) -> None:
+        if not self.problem.done():
+            self.problem.set_result(problem)
+            self.kill()
+
+    def _reap(self, lifeline: socket.socket) -> None:
+        with lifeline:
+            status = self._popen.wait()
+            self._kill_group()
+        with suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(self._on_exit, status)
+
+    def _on_exit(self, status: int) -> None:
+        how = f"exited with status {status}" if status >= 0 else f"was ended by signal {-status} ({_name_of(-status)})"
+        self._fail(f"it {how}.")
+        if self.keeper:
+            text = f"The train's process {how}."
+            self.keeper.lose(Failed(Failure(ErrorCode.TRAIN_FAILED, "The train failed.", "ProcessDied", text, text)))
+        self.exited.set_result(None)
+
+    def _kill_group(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):  # nothing is left of it
+            os.killpg(self._popen.pid, signal.SIGKILL)
+
+
+def _name_of(number: int) -> str:
+    return next((known.name for known in signal.Signals if known == number), "unnamed")
+
+
+def _kill_on_hang_up(watched: socket.socket, group: int) -> None:
+    """Have the kernel kill the group when this process dies, which works even while a train holds the GIL.
+
+    On other systems it is the pool process that notices, and leaves.
+    """
+    if sys.platform == "linux":
+        import fcntl
+
+        fcntl.fcntl(watched, fcntl.F_SETOWN, -group)
+        fcntl.fcntl(watched, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(watched, fcntl.F_SETFL, os.O_ASYNC)

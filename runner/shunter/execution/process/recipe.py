@@ -1,0 +1,113 @@
+"""How a fresh interpreter gets the app that this process has: by importing the same modules."""
+
+import importlib.util
+import logging
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from shunter.errors import ConfigurationError
+from shunter.logs import configure_logging
+
+if TYPE_CHECKING:
+    from shunter.app import App
+
+_MAIN, _MAIN_AGAIN = "__main__", "__mp_main__"  # multiprocessing's name, which scripts and libraries know
+Place = tuple[str, str]  # a module, and a dotted name in it
+
+
+class Recipe(msgspec.Struct):
+    path: list[str]
+    argv: list[str]
+    log_level: int | None
+    main: tuple[str | None, str | None]  # the module's name if it was run with -m, and its file
+    modules: list[str]
+    app: Place | None  # None if no module holds it, as when a test makes one
+    pooled: list[str]
+    definitions: dict[str, Place]
+
+
+def recipe_for(app: "App") -> Recipe:
+    pooled = app.trains.pooled
+    # A module is listed once its import has ended, so in reverse each comes before those that it imported.
+    loaded = {name: module for name, module in reversed(sys.modules.copy().items()) if _can_be_imported(name, module)}
+    holders = {
+        name: key for name, module in loaded.items() for key, value in vars(module).copy().items() if value is app
+    }
+    places = {name: place for name, train in app.trains.items() if (place := _place_of(train.definition, loaded))}
+    if not holders and (hidden := set(pooled) - places.keys()):
+        raise ConfigurationError(
+            f'The train {min(hidden)} has executor="process", but another process cannot import it. '
+            "Define the train, or keep the app, at the top level of a module that is saved in a file."
+        )
+
+    # A script that only uses the app is not run again.
+    home = min(holders, key=lambda name: name == _MAIN, default=None)
+    needed = {home, *(holders.keys() - {_MAIN}), *(places[name][0] for name in pooled if name in places)}
+    if home:
+        parts = [*(train.definition for train in app.trains.values()), *app.callbacks]
+        needed |= {getattr(part, "__module__", None) for part in parts} | app.services.registered_by
+    main, root = sys.modules[_MAIN], logging.getLogger()
+    return Recipe(
+        [str(entry) for entry in sys.path],
+        sys.argv,
+        root.level if root.handlers else None,
+        (getattr(main.__spec__, "name", None), getattr(main, "__file__", None)),
+        sorted((name for name in loaded if name in needed), key=lambda name: name != _MAIN),
+        None if home is None else (home, holders[home]),
+        pooled,
+        {name: place for name, place in places.items() if place[0] in needed},
+    )
+
+
+def follow(recipe: Recipe) -> "App":
+    from shunter.app import App
+
+    sys.path[:], sys.argv[:] = recipe.path, recipe.argv
+    if recipe.log_level is not None:
+        configure_logging(recipe.log_level)
+    for name in recipe.modules:
+        if name == _MAIN:
+            _import_main(*recipe.main)
+        else:
+            importlib.import_module(name)
+
+    app = _find(recipe.app) if recipe.app else App()
+    if not isinstance(app, App):
+        raise ConfigurationError('Make the app when its module is imported, not under `if __name__ == "__main__":`.')
+    for name, place in recipe.definitions.items():
+        if name not in app.trains and (definition := _find(place)):
+            app.trains.register(name, definition, {})
+    if missing := set(recipe.pooled) - app.trains.keys():
+        raise ConfigurationError(f"Importing {', '.join(recipe.modules)} does not define the train {min(missing)}.")
+    return app
+
+
+def _can_be_imported(name: str, module: object) -> bool:
+    if type(module) is not ModuleType or name == _MAIN_AGAIN:
+        return False
+    if name == _MAIN:
+        return not str(vars(module).get("__file__", "<")).startswith("<")
+    return getattr(vars(module).get("__spec__"), "name", None) == name
+
+
+def _place_of(definition: Any, loaded: dict[str, ModuleType]) -> Place | None:
+    place = (getattr(definition, "__module__", ""), getattr(definition, "__qualname__", ""))
+    return place if place[0] in loaded and _find(place) is definition else None
+
+
+def _find(place: Place) -> Any:
+    found: Any = sys.modules[place[0]]
+    for name in place[1].split("."):
+        found = getattr(found, name, None)
+    return found
+
+
+def _import_main(name: str | None, file: str | None) -> None:
+    spec = importlib.util.find_spec(name) if name else None
+    main = sys.modules[_MAIN] = sys.modules[_MAIN_AGAIN] = ModuleType(_MAIN_AGAIN)
+    main.__file__, main.__spec__, main.__package__ = file, spec, spec.parent if spec else None
+    exec(compile(Path(str(file)).read_bytes(), str(file), "exec"), vars(main))

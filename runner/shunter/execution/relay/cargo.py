@@ -1,0 +1,64 @@
+"""Inputs and exceptions, packed so that the other process gets what this one was given."""
+
+import asyncio
+import builtins
+import sys
+
+from shunter import errors
+from shunter.admission.options import Options
+from shunter.catalog import Catalog, as_json
+from shunter.errors import FieldError, InputTooLarge, InvalidInput, ShunterError
+from shunter.execution.failure import storable, text_of
+from shunter.execution.relay.messages import Child, Input, Raised
+
+_EXCEPTIONS: dict[str, type[BaseException]] = {
+    name: kind
+    for name, kind in (vars(builtins) | vars(errors) | {"CancelledError": asyncio.CancelledError}).items()
+    if isinstance(kind, type)
+    and issubclass(kind, BaseException)
+    and not issubclass(kind, UnicodeError | BaseExceptionGroup)  # a text is not enough to make these
+}
+
+
+def pack_input(given: object, catalog: Catalog, train: str | None) -> Input:
+    """An instance travels in its stored form, since reading its JSON would apply its validators again."""
+    candidates = catalog.values() if train is None else [catalog[train]] if train in catalog else []
+    for spec in candidates:
+        if type(given) is spec.input_model or (train and isinstance(given, spec.input_model)):
+            return Input(spec.accept(given, sys.maxsize)[1], spec.name)
+    return Input(as_json(given))
+
+
+def unpack_input(input: Input, catalog: Catalog) -> object:
+    return input.data if input.of_train is None else catalog.find(input.of_train).input.load(input.data)
+
+
+def pack_child(input: Input, options: Options) -> Child:
+    key = None if options.idempotency_key is None else options.idempotency_key.encode("utf-8", "surrogatepass")
+    return Child(input, options.priority, options.scheduled_at, options.delay, key)
+
+
+def unpack_child(child: Child, catalog: Catalog) -> tuple[object, Options]:
+    key = None if child.idempotency_key is None else child.idempotency_key.decode("utf-8", "surrogatepass")
+    return unpack_input(child.input, catalog), Options(child.priority, child.scheduled_at, child.delay, key)
+
+
+def pack_error(error: BaseException) -> Raised:
+    raised = Raised([kind.__name__ for kind in type(error).__mro__ if kind in _EXCEPTIONS.values()], text_of(error))
+    if isinstance(error, ShunterError):
+        raised.job_id = error.job_id
+    if isinstance(error, InvalidInput):
+        raised.fields = [FieldError(storable(field), storable(reason)) for field, reason in error.errors]
+    if isinstance(error, InputTooLarge):
+        raised.too_large = (error.train, error.size, error.limit)
+    return raised
+
+
+def unpack_error(raised: Raised) -> BaseException:
+    """As its nearest class among Shunter's errors and the built-in ones."""
+    kind = next((_EXCEPTIONS[name] for name in raised.kinds if name in _EXCEPTIONS), RuntimeError)
+    if raised.too_large:
+        return InputTooLarge(*raised.too_large)
+    if kind is InvalidInput:
+        return InvalidInput(raised.fields)
+    return kind(raised.text, job_id=raised.job_id) if issubclass(kind, ShunterError) else kind(raised.text)

@@ -1,0 +1,149 @@
+"""What the two ends of a relayed run say. It is MessagePack, read against these types and never unpickled."""
+
+from datetime import datetime
+from uuid import UUID
+
+import msgspec
+
+from shunter.errors import FieldError
+from shunter.execution.failure import Failure
+from shunter.jobs import State
+
+
+class _Message(msgspec.Struct, tag=True, omit_defaults=True):
+    pass
+
+
+class Input(msgspec.Struct, array_like=True):
+    data: bytes  # JSON or, with `of_train`, the stored form of an instance of that train's model
+    of_train: str | None = None
+
+
+class Child(msgspec.Struct, array_like=True):
+    input: Input
+    priority: int
+    scheduled_at: float | None
+    delay: float
+    idempotency_key: bytes | None
+
+
+class Raised(_Message):
+    kinds: list[str]  # the names of the exception's class and of its bases
+    text: str
+    job_id: UUID | None = None
+    fields: list[FieldError] = []
+    too_large: tuple[str, int, int] | None = None
+
+
+class Enqueued(_Message):
+    id: UUID
+    state: State
+
+
+# From the keeper
+
+
+class Start(_Message):
+    train: str
+    input: bytes
+    job_id: UUID
+    attempt: int
+    principal: str | None
+    roles: str | None
+    scheduled_at: datetime
+    timeout: float
+    max_input_bytes: int
+    max_result_bytes: int
+
+
+class Stop(_Message):
+    pass
+
+
+class Answer(_Message):
+    call: int
+    kept: bytes | None = None
+    jobs: list[Enqueued | Raised] = []
+    raised: Raised | None = None
+
+
+# From the train
+
+
+class Progress(_Message):
+    done: int
+    total: int | None
+
+
+class BeginJunction(_Message):
+    call: int
+    name: str
+    occurrence: int
+
+
+class EndJunction(_Message):
+    call: int
+    name: str
+    occurrence: int
+    outcome: bytes | Failure
+
+
+class Enqueue(_Message):
+    call: int
+    train: str
+    children: list[Child]
+
+
+class Activate(_Message):
+    call: int
+    schedule: str
+    input: Input | None
+
+
+class Ended(_Message):
+    """The train has really stopped."""
+
+    outcome: bytes | Failure
+    told_to_stop: bool = False
+
+
+# Between a worker and a pool process
+
+
+class Ready(_Message):
+    problem: str | None = None
+
+
+# Between a worker and a runner. Times are by the runner's monotonic clock.
+
+
+class Hello(_Message):
+    nonce: str
+    at: float
+    trains: list[str]
+    max_message_bytes: int
+
+
+class Ping(_Message):
+    at: float
+
+
+class Permit(_Message):
+    """The work may go on until `stop_at`. If it is still running at `exit_at`, the runner exits."""
+
+    stop_at: float
+    exit_at: float | None
+    ping_every: float
+
+
+class GaveUp(_Message):
+    """The runner stopped the train for a reason of its own."""
+
+    shutting_down: bool
+
+
+Call = BeginJunction | EndJunction | Enqueue | Activate
+Message = Start | Stop | Answer | Progress | Call | Ended | Ready | Hello | Ping | Permit | GaveUp
+
+encode = msgspec.msgpack.encode
+decode = msgspec.msgpack.Decoder(Message).decode

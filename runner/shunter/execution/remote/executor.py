@@ -1,0 +1,190 @@
+"""The worker's side of a remote run: one WebSocket for each attempt.
+
+The runner borrows the worker's lease. Each of its pings is answered with a permit that ends when the worker would
+itself have to stop the job, so the worker always knows by when the work must have stopped, whatever the network does.
+"""
+
+import asyncio
+import contextvars
+import functools
+import ssl
+import time
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import msgspec
+from websockets.asyncio.client import ClientConnection, connect
+from websockets.exceptions import InvalidStatus, WebSocketException
+
+from shunter.catalog import TrainSpec
+from shunter.errors import Unauthenticated
+from shunter.execution.failure import Failed, Failure, Interrupted, Lost, NotDelivered
+from shunter.execution.relay.keeper import Keeper, start_of
+from shunter.execution.relay.messages import Ended, GaveUp, Hello, Permit, Ping, encode
+from shunter.execution.relay.side_loop import side_loop
+from shunter.execution.remote import PATH, Remote, signing
+from shunter.execution.run import Run
+from shunter.jobs import ErrorCode
+
+if TYPE_CHECKING:
+    from shunter.app import App
+
+_TIME_TO_CONNECT = 5.0
+_LONGEST_PING_GAP = 2.0
+# As shares of the lease. The last two count from the permit's end, and fall before the worker's own exit.
+_PING_EVERY, _LONGEST_PERMIT, _EXIT_AFTER, _GONE_AFTER = 1 / 8, 0.75, 0.1, 0.15
+_ENVELOPE = 256  # what a signed answer adds to a junction's result
+_ROOM_FOR_A_FAILURE = 1 << 20
+_BROKEN = (OSError, WebSocketException, Unauthenticated, ValueError)
+
+
+class RemoteExecutor:
+    def __init__(self, remote: Remote, app: "App") -> None:
+        self._remote = remote
+        self._app = app
+
+    async def execute(self, train: TrainSpec, stored_input: bytes, run: Run) -> bytes:
+        run.note_waiting()
+        return await _Attempt(self._remote, self._app, train, run).execute(stored_input)
+
+
+class _Attempt:
+    """The connection lives on the side loop, so that permits are renewed even while a train blocks the worker's."""
+
+    def __init__(self, remote: Remote, app: "App", train: TrainSpec, run: Run) -> None:
+        self._remote = remote
+        self._settings = app.settings
+        self._train = train
+        self._run = run
+        self._loop, self._side = asyncio.get_running_loop(), side_loop()
+        self._keeper = Keeper(run, app.trains, self._send)
+        self._nonce = signing.new_nonce()
+        self._seal = signing.Seal(remote.key, self._nonce, signs=signing.REQUEST)
+        self._outbox: asyncio.Queue[bytes] = asyncio.Queue()
+        self._greeting: Future[Hello] = Future()
+        self._permit_ends = 0.0  # by this machine's monotonic clock, at the latest
+
+    async def execute(self, stored_input: bytes) -> bytes:
+        talk = contextvars.Context().run(asyncio.run_coroutine_threadsafe, self._talk(), self._side)
+        try:
+            hello = await asyncio.wrap_future(self._greeting)
+            start = start_of(self._train, stored_input, self._run, self._settings)
+            start.max_result_bytes = min(start.max_result_bytes, hello.max_message_bytes - _ENVELOPE)
+            if len(request := encode(start)) > hello.max_message_bytes - _ENVELOPE:
+                message = f"The input is over the {hello.max_message_bytes} of the runner's max_request_body_bytes."
+                raise Failed(Failure(ErrorCode.TRAIN_FAILED, message, final=True))
+        except BaseException:
+            talk.cancel()
+            raise
+        self._run.note_started()
+        self._side.call_soon_threadsafe(self._renew, hello.at)
+        self._send(request)
+        return await self._keeper.output(on_stop=lambda: None)
+
+    def _send(self, message: bytes) -> None:
+        self._side.call_soon_threadsafe(self._outbox.put_nowait, message)
+
+    # The rest runs on the side loop.
+
+    async def _talk(self) -> None:
+        connection = None
+        try:
+            try:
+                async with asyncio.timeout(_TIME_TO_CONNECT):
+                    connection = await self._connect()
+                    hello = await self._hello(connection)
+            except Exception as error:
+                if self._greeting.set_running_or_notify_cancel():
+                    self._greeting.set_exception(NotDelivered(f"{self._remote.url}: {_reason(error)}"))
+                return
+            if self._greeting.set_running_or_notify_cancel():
+                self._greeting.set_result(hello)
+                await self._carry(connection)
+        finally:
+            if connection:
+                connection.transport.abort()
+
+    async def _connect(self) -> ClientConnection:
+        remote = self._remote
+        return await connect(
+            f"ws{remote.url.removeprefix('http')}{PATH}",
+            host=remote.host,  # which also rules out a redirect to anywhere else
+            port=remote.port,
+            ssl=_tls() if remote.secure else None,
+            additional_headers={signing.HEADER: signing.opening(remote.key, self._nonce)},
+            max_size=self._settings.max_request_body_bytes + _ROOM_FOR_A_FAILURE,
+            proxy=None,
+            compression=None,
+            ping_interval=None,
+            open_timeout=None,
+            close_timeout=1,
+        )
+
+    async def _hello(self, connection: ClientConnection) -> Hello:
+        hello = self._seal.check(await connection.recv())
+        if not isinstance(hello, Hello) or self._train.name not in hello.trains:
+            raise LookupError(f"The runner has no train named {self._train.name}.")
+        self._seal.bind(hello)
+        return hello
+
+    async def _carry(self, connection: ClientConnection) -> None:
+        writing = asyncio.create_task(self._write(connection))
+        try:
+            end = await self._read(connection)
+        except _BROKEN as error:
+            end = Lost(f"The connection to {self._remote.url} broke: {_reason(error)}")
+        finally:
+            writing.cancel()
+        if isinstance(end, Ended):
+            self._loop.call_soon_threadsafe(self._keeper.hear, end)
+            await connection.close()  # the runner hangs up first, so this machine does not run out of ports
+            return
+        if isinstance(end, GaveUp):
+            kind, why = (
+                (Interrupted, "is shutting down") if end.shutting_down else (Lost, "lost touch with this worker")
+            )
+            end = kind(f"The runner at {self._remote.url} {why}, and stopped the train.")
+        elif self._run.holds_subject or self._train.policy.concurrency:
+            connection.transport.abort()
+            await asyncio.sleep(self._permit_ends + _GONE_AFTER * self._settings.lease - time.monotonic())
+        self._loop.call_soon_threadsafe(self._keeper.lose, end)
+
+    async def _read(self, connection: ClientConnection) -> Ended | GaveUp | Lost:
+        while True:
+            async with asyncio.timeout(_LONGEST_PERMIT * self._settings.lease):
+                message = self._seal.check(await connection.recv())
+            if isinstance(message, Ended | GaveUp):
+                return message
+            if isinstance(message, Ping):
+                self._renew(message.at)
+            else:
+                self._loop.call_soon_threadsafe(self._keeper.hear, message)
+
+    async def _write(self, connection: ClientConnection) -> None:
+        with suppress(*_BROKEN):  # the reader finds out too
+            while True:
+                body = await self._outbox.get()
+                await connection.send(self._seal.sign(body))
+
+    def _renew(self, asked_at: float) -> None:
+        """A permit counts from when the runner asked, so one that is delayed on its way allows no more."""
+        lease = self._settings.lease
+        left = min(self._run.lease_left(), _LONGEST_PERMIT * lease)
+        if left > 0 or not self._permit_ends:
+            self._permit_ends = max(self._permit_ends, time.monotonic() + left)
+            exit_at = asked_at + left + _EXIT_AFTER * lease if self._run.holds_subject else None
+            permit = Permit(asked_at + left, exit_at, min(_PING_EVERY * lease, _LONGEST_PING_GAP))
+            self._outbox.put_nowait(encode(permit))
+
+
+@functools.cache
+def _tls() -> ssl.SSLContext:
+    return ssl.create_default_context()
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, InvalidStatus):
+        with suppress(msgspec.DecodeError, TypeError, KeyError):
+            return f"{error.response.status_code}, {msgspec.json.decode(error.response.body)['detail'][:200]}"
+    return "no answer in time" if isinstance(error, TimeoutError) else str(error)

@@ -1,0 +1,172 @@
+"""The runner's side of a remote run. It lives on the side loop, and its trains on the main one."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from shunter.app import App
+from shunter.errors import ConfigurationError, Unauthenticated, Unavailable
+from shunter.execution.relay.messages import GaveUp, Hello, Permit, Ping, Start, encode
+from shunter.execution.relay.relayed import RelayedRun
+from shunter.execution.remote import key_bytes, signing
+from shunter.worker.lease import EXIT_UNSTOPPABLE
+
+log = logging.getLogger("shunter.runner")
+
+Receive = Callable[[], Awaitable[bytes | str]]
+Send = Callable[[bytes], Awaitable[None]]  # both raise ConnectionError once the worker has gone
+
+_TIME_TO_BEGIN = 30.0
+_TIME_TO_STOP = 3.0
+_HEALTH_PATIENCE = 0.5
+
+
+class Runner:
+    def __init__(self, app: App, train_loop: asyncio.AbstractEventLoop) -> None:
+        if not (key := key_bytes(app.settings.runner_key)):
+            raise ConfigurationError(
+                "A runner needs a key. Set SHUNTER_RUNNER_KEY, for example to what `openssl rand -hex 32` prints."
+            )
+        self.app = app
+        self.train_loop = train_loop
+        self.ready = False
+        self._doorman = signing.Doorman(key)
+        self._visits: dict[_Visit, asyncio.Future[None]] = {}
+
+    def admit(self, signature: str | None) -> signing.Seal:
+        seal = self._doorman.admit(signature)
+        if not self.ready:
+            raise Unavailable("The runner is starting or stopping.")
+        return seal
+
+    async def serve(self, seal: signing.Seal, receive: Receive, send: Send) -> None:
+        """One connection, until its train has really stopped."""
+        visit = _Visit(self, seal, receive, send)
+        self._visits[visit] = asyncio.get_running_loop().create_future()
+        try:
+            await visit.serve()
+        finally:
+            self._visits.pop(visit).set_result(None)
+
+    async def is_healthy(self) -> bool:
+        """False once a train has kept the event loop blocked past its timeout."""
+        if not any(visit.is_overdue for visit in self._visits):
+            return True
+        turn = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(asyncio.sleep(0), self.train_loop))
+        return bool((await asyncio.wait([turn], timeout=_HEALTH_PATIENCE))[0])
+
+    async def drain(self) -> bool:
+        """Take no more work, give the running trains their grace and stop the rest. False if some would not stop."""
+        self.ready = False
+        await self._until_idle(self.app.settings.shutdown_grace)
+        for visit in self._visits:
+            visit.give_up(shutting_down=True)
+        await self._until_idle(_TIME_TO_STOP)
+        return not self._visits
+
+    async def _until_idle(self, timeout: float) -> None:
+        if self._visits:
+            await asyncio.wait(self._visits.values(), timeout=timeout)
+
+
+class _Visit:
+    def __init__(self, runner: Runner, seal: signing.Seal, receive: Receive, send: Send) -> None:
+        self._runner = runner
+        self._seal = seal
+        self._receive = receive
+        self._send = send
+        self._outbox: asyncio.Queue[bytes | None] = asyncio.Queue()
+        self._run: RelayedRun | None = None
+        self._gave_up: GaveUp | None = None
+        self._deadlines: list[asyncio.TimerHandle] = []
+        self._began_at = time.monotonic()
+
+    @property
+    def is_overdue(self) -> bool:
+        return self._run is not None and time.monotonic() - self._began_at > self._run.start.timeout
+
+    async def serve(self) -> None:
+        try:
+            async with asyncio.timeout(_TIME_TO_BEGIN):
+                permit, start = await self._greet()
+        except (ConnectionError, TimeoutError):
+            return
+        except Unauthenticated as refusal:
+            log.warning("A connection was refused: %s", refusal.detail)
+            return
+        app = self._runner.app
+        run = self._run = RelayedRun(start, app.trains, self._outbox.put_nowait, self._runner.train_loop)
+        self._heed(run, permit)
+        if self._gave_up or permit.stop_at <= time.monotonic():
+            self.give_up(shutting_down=False)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._write())
+            helpers = tasks.create_task(self._read(run)), tasks.create_task(self._ping(permit.ping_every))
+            ended = await run.begin(app.bus)
+            for helper in helpers:
+                helper.cancel()
+            self._lift_deadlines()
+            # A train that finished without ever learning of the stop has a result that counts.
+            unfinished = ended.told_to_stop or not isinstance(ended.outcome, bytes)
+            self._outbox.put_nowait(encode(self._gave_up if self._gave_up and unfinished else ended))
+            self._outbox.put_nowait(None)
+
+    def give_up(self, shutting_down: bool) -> None:
+        self._gave_up = self._gave_up or GaveUp(shutting_down)
+        if self._run:
+            self._run.stop()
+
+    async def _greet(self) -> tuple[Permit, Start]:
+        app = self._runner.app
+        hello = Hello(signing.new_nonce(), time.monotonic(), list(app.trains), app.settings.max_request_body_bytes)
+        await self._send(self._seal.sign(encode(hello)))
+        self._seal.bind(hello)
+        permit, start = [self._seal.check(await self._receive()) for _ in range(2)]
+        if not (isinstance(permit, Permit) and isinstance(start, Start)):
+            raise Unauthenticated("It did not begin with a permit and a start.")
+        return permit, start
+
+    async def _read(self, run: RelayedRun) -> None:
+        try:
+            while True:
+                message = self._seal.check(await self._receive())
+                if isinstance(message, Permit):
+                    self._heed(run, message)
+                else:
+                    run.hear(message)
+        except (ConnectionError, Unauthenticated) as error:
+            self._abandon(run, str(error))
+
+    async def _write(self) -> None:
+        with suppress(ConnectionError):  # the reader finds out too
+            while (body := await self._outbox.get()) is not None:
+                await self._send(self._seal.sign(body))
+
+    async def _ping(self, every: float) -> None:
+        while True:
+            await asyncio.sleep(every)
+            self._outbox.put_nowait(encode(Ping(time.monotonic())))
+
+    def _heed(self, run: RelayedRun, permit: Permit) -> None:
+        self._lift_deadlines()
+        loop, now = asyncio.get_running_loop(), time.monotonic()
+        self._deadlines = [loop.call_later(permit.stop_at - now, self._abandon, run, "Its permit ran out.")]
+        if permit.exit_at is not None:
+            self._deadlines.append(loop.call_later(permit.exit_at - now, self._exit, run))
+
+    def _lift_deadlines(self) -> None:
+        for deadline in self._deadlines:
+            deadline.cancel()
+
+    def _abandon(self, run: RelayedRun, why: str) -> None:
+        if not self._gave_up:
+            log.warning("Stopping job %s of %s, whose worker has gone. %s", run.job_id, run.start.train, why)
+        self.give_up(shutting_down=False)
+        run.abandon()
+
+    def _exit(self, run: RelayedRun) -> None:
+        log.critical("Exiting: job %s of %s holds a subject and did not stop in time.", run.job_id, run.start.train)
+        os._exit(EXIT_UNSTOPPABLE)

@@ -1,0 +1,292 @@
+"""The same trains on every executor. `KIND.NAME` is the train NAME on the executor KIND.
+
+Trains speak to their tests through files, since they may be in another process.
+"""
+
+import asyncio
+import contextlib
+import ctypes
+import inspect
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, SecretStr, field_validator
+from sqlalchemy import MetaData
+
+from shunter import App, Inject, Refused, Remote, ShunterError, Train
+
+KEY = "the-runner-key-of-the-tests"
+app = App()
+runner = Remote(os.environ.get("TEST_RUNNER_URL", "http://127.0.0.1:8000"), KEY)
+
+# The executor, and whether `run` is an async def
+KINDS = {
+    "async": ("async", True),
+    "thread": ("thread", False),
+    "process": ("process", False),
+    "process-async": ("process", True),
+    "remote": (runner, False),
+    "remote-async": (runner, True),
+}
+
+
+class Order(BaseModel):
+    folder: Path = Path()
+    text: str = ""
+    number: int = 0
+    subject: str | None = None
+
+    def note(self, event):
+        with (self.folder / "events").open("a") as events:
+            events.write(f"{event}\n")
+
+    def is_released(self):
+        return (self.folder / "released").exists()
+
+
+class Doubled(BaseModel):
+    number: int
+    secret: SecretStr = SecretStr("")
+
+    @field_validator("number")
+    @classmethod
+    def _double(cls, number):
+        return 2 * number
+
+
+class Greeting(str):
+    pass
+
+
+class Ledger(list):
+    pass
+
+
+def open_ledger():
+    ledger = Ledger()
+    yield ledger
+    for order in ledger:
+        order.note("ledger closed")
+
+
+app.services.register_factory(Ledger, open_ledger)
+
+
+@app.on_startup
+async def start_up():
+    await app.create_tables(MetaData())
+    app.services.register_value(Greeting, Greeting(f"hello from {os.getpid()}"))
+
+
+@app.on_startup
+async def use_the_database():
+    async with app.session():
+        pass
+
+
+@app.on_shutdown
+def shut_down():
+    if folder := os.environ.get("TEST_SHUTDOWN_FOLDER"):
+        Path(folder, f"shut-down-{os.getpid()}").touch()
+
+
+async def done(call):
+    """A plain def's context answers at once, and an async def's gives something to await."""
+    return await call if inspect.isawaitable(call) else call
+
+
+async def nap(ctx):
+    await done((asyncio.sleep if inspect.iscoroutinefunction(ctx.junction) else time.sleep)(0.01))
+
+
+def everywhere(**options):
+    def register(body):
+        class Base(Train[Order, Any]):
+            greeting: Inject[Greeting]
+            ledger: Inject[Ledger]
+
+            def queue_subject_key(self, input):
+                return input.subject
+
+        class OnTheLoop(Base):
+            async def run(self, input, ctx):
+                return await body(self, input, ctx)
+
+        class Plain(Base):
+            def run(self, input, ctx):
+                with contextlib.closing(body(self, input, ctx)) as steps:
+                    try:
+                        steps.send(None)  # nothing in it really waits
+                    except StopIteration as end:
+                        return end.value
+
+        for kind, (executor, is_async) in KINDS.items():
+            name = f"{kind}.{body.__name__}"
+            app.train(name, executor=executor, direct_run=True, **options)(OnTheLoop if is_async else Plain)
+        return body
+
+    return register
+
+
+@app.train("child")
+async def child(input: Doubled) -> list[Any]:
+    return [input.number, input.secret.get_secret_value()]
+
+
+@everywhere()
+async def echo(train, order, ctx):
+    return order.text * (order.number or 1)
+
+
+@everywhere()
+async def pid(train, order, ctx):
+    print("A train may print.", flush=True)
+    os.write(1, b"\x00\x00\x00\x01 or write to its descriptors\n")
+    return os.getpid()
+
+
+@everywhere(retries=1, backoff=0)
+async def raises(train, order, ctx):
+    kinds = {"refused": Refused, "key": KeyError, "exit": SystemExit, "interrupt": KeyboardInterrupt}
+    raise kinds.get(order.text, asyncio.CancelledError)("no \0 way \ud800")
+
+
+@everywhere()
+async def unstorable(train, order, ctx):
+    return object()
+
+
+@everywhere()
+async def services(train, order, ctx):
+    train.ledger.append(order)
+    return train.greeting == f"hello from {os.getpid()}"
+
+
+@everywhere()
+async def context(train, order, ctx):
+    principal = ctx.principal and [ctx.principal.id, sorted(ctx.principal.roles)]
+    return [str(ctx.job_id), ctx.attempt, principal, ctx.scheduled_at.timestamp(), ctx.cancelled]
+
+
+@everywhere(retries=1, backoff=0)
+async def junctions(train, order, ctx):
+    def step(name) -> Doubled:
+        order.note(name)
+        if name == "second" and ctx.attempt == 1:
+            raise OSError("Not yet.")
+        return Doubled(number=ctx.attempt)
+
+    return [(await done(ctx.junction(name, step, name))).number for name in ("first", "second")]
+
+
+@everywhere()
+async def parent(train, order, ctx):
+    one = await done(ctx.enqueue(child, Doubled(number=1, secret="hush"), priority=3))
+    many = await done(ctx.enqueue_many("child", [{"number": n} for n in range(order.number)], delay=3600))
+    return [str(job.id) for job in (one, *many)]
+
+
+@everywhere()
+async def bad_parent(train, order, ctx):
+    refusals = []
+    for name, input in [("nowhere", {}), ("child", {"number": "x"}), ("child", object()), ("child", b" " * 300_000)]:
+        try:
+            await done(ctx.enqueue(name, input))
+        except ShunterError as error:
+            refusals.append([type(error).__name__, [field for field, _ in getattr(error, "errors", ())]])
+    return refusals
+
+
+@everywhere()
+async def activates(train, order, ctx):
+    return str((await done(ctx.activate(f"{order.text}.dormant", Doubled(number=2)))).id)
+
+
+for kind in KINDS:
+    app.schedule(kind, f"{kind}.activates", {"text": kind}, every=365 * 86_400)
+    app.schedule(f"{kind}.dormant", "child", {"number": 0}, after=kind, dormant=True)
+
+
+@everywhere()
+async def waits(train, order, ctx):
+    """Until it is released or told to stop."""
+    order.note(f"started {os.getpid()}")
+    try:
+        for number in range(1000):
+            ctx.progress(number + 1, 1000)
+        while not (order.is_released() or ctx.cancelled):
+            await nap(ctx)
+        return ctx.attempt
+    finally:
+        order.note(f"cancelled {ctx.cancelled}")
+
+
+everywhere(timeout=0.3)(type(waits)(waits.__code__, globals(), "waits_briefly"))
+everywhere(at_most_once=True)(type(waits)(waits.__code__, globals(), "waits_once"))
+
+
+@everywhere()
+async def stubborn(train, order, ctx):
+    """Until it is released, whatever it is told."""
+    order.note(f"started {os.getpid()}")
+    while not order.is_released():
+        with contextlib.suppress(asyncio.CancelledError):
+            await nap(ctx)
+        if ctx.cancelled and not (order.folder / "told").exists():
+            (order.folder / "told").touch()
+    order.note("returned")
+
+
+@everywhere()
+async def follows(train, order, ctx):
+    """Says whether the process whose id is `number` is still there."""
+    order.note("followed")
+    return is_alive(order.number)
+
+
+@everywhere()
+async def blocks(train, order, ctx):
+    """Keeps its event loop to itself, if it has one."""
+    order.note(f"started {os.getpid()}")
+    ctx.progress(1)
+    while not (order.is_released() or ctx.cancelled):
+        time.sleep(0.01)
+    return ctx.attempt
+
+
+@app.train("remote-async.hangs", executor=runner, timeout=0.2)
+async def hangs(order: Order) -> None:
+    while not order.is_released():
+        time.sleep(0.01)
+
+
+@app.train("process.crashes", executor="process")
+def crashes(order: Order) -> None:
+    os._exit(order.number) if order.number else os.kill(os.getpid(), 9)
+
+
+@app.train("process.hogs", executor="process")
+def hogs(order: Order) -> None:
+    """Starts a program, and then holds the GIL for a minute."""
+    program = subprocess.Popen([sys.executable, "-S", "-c", "import time; time.sleep(60)"])
+    order.note(f"started {os.getpid()} {program.pid}")
+    ctypes.PyDLL(None).sleep(60)
+
+
+@app.train("process.nests", executor="process")
+async def nests() -> bool:
+    return await app.bus.run("process.pid") == os.getpid()
+
+
+@app.train("process.quick", executor="process", timeout=0.3)
+def quick() -> None:
+    pass
+
+
+def is_alive(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout.strip()
+    return state[:1] not in ("", "Z")
