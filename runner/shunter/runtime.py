@@ -50,21 +50,22 @@ class Runtime:
         trains: Sequence[str],
     ) -> None:
         process = f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(3)}"
+        admission_type, worker_type, endings_type = _traced() if settings.tracing else (Admission, Worker, Endings)
         self.catalog = catalog
         self.settings = settings
         self.errands = Errands()
         self.shutdown = Shutdown()
         self.metrics = Metrics(catalog)
         self.store = Store(database, self.metrics, process)
-        self.admission = Admission(catalog, settings, self.store, self.metrics, self.errands, self.shutdown)
+        self.admission = admission_type(catalog, settings, self.store, self.metrics, self.errands, self.shutdown)
         self.waiters = Waiters(self.store, self.shutdown)
         self.schedules = Schedules(timetable, self.admission)
-        self.worker = Worker(process, trains, self.admission, self.schedules, bus, self.errands)
+        self.worker = worker_type(process, trains, self.admission, self.schedules, bus, self.errands)
         self.direct = DirectRuns(self.admission, self.worker, self.waiters, self.errands, self.shutdown)
         self.operations = Operations(self.admission, self.waiters)
         self.census = Census(self.store, catalog, self.errands)
         self.throughput = throughput.Throughput(database, self.metrics)
-        self.endings = Endings(self.worker)
+        self.endings = endings_type(self.worker)
         self.services = self._services()
         self.metrics.gauges += [self.census.gauges, self._gauges]
         self._draining: asyncio.Task[None] | None = None
@@ -113,6 +114,7 @@ class Runtime:
         finally:
             try:
                 await self.begin_shutdown()
+                await self.endings.calls.finish(min(self.settings.shutdown_grace, _ERRAND_PATIENCE))
             finally:
                 for task in tasks:
                     task.cancel()
@@ -152,6 +154,16 @@ class Runtime:
         if self.worker.trains:
             slots: dict[tuple[str, ...], float] = {("busy",): self.worker.slots_in_use, ("max",): self.worker.slots}
             yield gauge("shunter_worker_slots", "This worker's slots.", ("state",), slots)
+        if pool := self.worker.pooled:
+            processes = {("busy",): min(pool.busy, pool.processes), ("max",): pool.processes}
+            yield gauge("shunter_worker_processes", "This worker's pool processes.", ("state",), processes)
+
+
+def _traced() -> tuple[type[Admission], type[Worker], type[Endings]]:
+    from shunter.tracing.admission import TracedAdmission
+    from shunter.tracing.worker import TracedEndings, TracedWorker
+
+    return TracedAdmission, TracedWorker, TracedEndings
 
 
 def _rules_of(train: TrainSpec) -> TrainRules:

@@ -49,28 +49,29 @@ class DirectRuns:
         draft = await read(train, given, caller, Options(idempotency_key=key), Origin.RUN, admission.settings)
         job = draft.job
         earlier = await admission.unless_paused(draft)
-        while earlier is None:
+        # An earlier run that is discarded never started, so its repeat takes its place.
+        while earlier is None or not (ran := await self._answer_when_ended(earlier.id)):
             async with self._shutdown.interrupts():
                 slots = await self.limits.take(train, caller.principal)
             # An errand, because a run that has started goes on if its caller leaves.
             if attempt := await asyncio.shield(self._errands.start(self._run_in(slots, job))):
                 if verdict := await attempt.settled():
                     return _answer(job.id, verdict.action, verdict, attempt.exception)
-                return await self._answer_when_ended(job.id)
+                if ran := await self._answer_when_ended(job.id):
+                    return ran
+                raise Unavailable(NOT_DELIVERED)
             earlier = await admission.repeats.earlier(job)
-        return await self._answer_when_ended(earlier.id)
+        return ran
 
     async def _run_in(self, slots: ExitStack, job: NewJob) -> Attempt | None:
         with slots:
             return await self._worker.run_direct(job)
 
-    async def _answer_when_ended(self, job_id: UUID) -> Ran:
+    async def _answer_when_ended(self, job_id: UUID) -> Ran | None:
         lookup = self._admission.store.lookup
         while (found := await lookup.by_id(job_id)) and not found.state.ended:
             await self._waiters.until_ended(found.row.seq, self._admission.settings.database_timeout)
-        if found is None:
-            raise Unavailable(NOT_DELIVERED)  # the run that this one repeats was discarded
-        return _answer(job_id, found.state, found.row, None)
+        return _answer(job_id, found.state, found.row, None) if found else None
 
 
 def _answer(job_id: UUID, state: str, end: Verdict | AnyRow, cause: BaseException | None) -> Ran:

@@ -40,10 +40,10 @@ def state_of(row: AnyRow) -> State:
     return {Stage.STAGED: State.STAGED, Stage.RUNNING: State.RUNNING}.get(row.stage, State.QUEUED)
 
 
-_WITH_STATE = jobs.outerjoin(queue, queue.c.seq == jobs.c.seq).outerjoin(outcomes, outcomes.c.seq == jobs.c.seq)
+WITH_STATE = jobs.outerjoin(queue, queue.c.seq == jobs.c.seq).outerjoin(outcomes, outcomes.c.seq == jobs.c.seq)
 _BY_KEY = (
     select(*jobs.c["idempotency_key", "seq", "id", "origin", "input"], queue.c.stage, outcomes.c.state)
-    .select_from(_WITH_STATE)
+    .select_from(WITH_STATE)
     .where(jobs.c.idempotency_key.in_(bindparam("keys", expanding=True)))
 )
 _head = jobs.alias("head")
@@ -59,14 +59,17 @@ _WHOLE = select(
         queue.c.subject_key.is_not(None),
         select(_head.c.id).where(_head.c.seq == literal_column(head_of("shunter_queue.subject_key"))).scalar_subquery(),
     )).label("head_id"),
-).select_from(_WITH_STATE.outerjoin(progress, progress.c.seq == jobs.c.seq))  # fmt: skip
+).select_from(WITH_STATE.outerjoin(progress, progress.c.seq == jobs.c.seq))  # fmt: skip
 _BY_ID = _WHOLE.where(jobs.c.id.in_(bindparam("values", expanding=True)))
 _BY_SEQ = _WHOLE.where(jobs.c.seq.in_(bindparam("values", expanding=True)))
 _output_size = select(func.length(outcomes.c.output)).where(outcomes.c.seq == jobs.c.seq).scalar_subquery()
 _SIZES = select(jobs.c.seq, (func.length(jobs.c.input) + func.coalesce(_output_size, 0)).label("size")).where(
     jobs.c.seq.in_(bindparam("seqs", expanding=True))
 )
-_ENDED = select(outcomes.c.seq).where(outcomes.c.seq.in_(bindparam("seqs", expanding=True)))
+_UNENDED = select(jobs.c.seq).where(
+    jobs.c.seq.in_(bindparam("seqs", expanding=True)),
+    select(outcomes.c.seq).where(outcomes.c.seq == jobs.c.seq).scalar_subquery().is_(None),
+)
 _PAUSED = select(trains.c.name).where(trains.c.paused)
 
 
@@ -93,7 +96,9 @@ class Lookup:
         return {row.name for row in await self._database.read(_PAUSED)}
 
     async def ended_among(self, seqs: Sequence[int]) -> list[int]:
-        return [row.seq for row in await self._database.read(_ENDED, {"seqs": seqs})]
+        """A job that was discarded or pruned counts as ended."""
+        unended = {row.seq for row in await self._database.read(_UNENDED, {"seqs": seqs})}
+        return [seq for seq in seqs if seq not in unended]
 
     async def by_seqs(self, seqs: Sequence[int]) -> list[StoredJob]:
         found = {job.row.seq: job for job in await self._load(_BY_SEQ, seqs)}

@@ -8,9 +8,11 @@ from sqlalchemy import delete, select, update
 from shunter.admission.context import QueueContext
 from shunter.admission.hook import HookRun
 from shunter.admission.transaction import HookTransaction
+from shunter.background import Errands
 from shunter.errors import InvalidInput, ShunterError, Unavailable
 from shunter.presenting import present_in_process
 from shunter.principal import stored_principal
+from shunter.store.batcher import Batcher
 from shunter.store.bell import ENDED
 from shunter.store.fragments import NOW
 from shunter.store.intake import KeyTaken
@@ -34,6 +36,9 @@ class Endings:
         self._admission = worker.admission
         self._store = worker.store
         self.wakeup = worker.store.bell.subscribe(ENDED)
+        self.calls = Errands()
+        self._under_way: set[int] = set()
+        self._paid = Batcher(self._strike_off)
         self._stepping = asyncio.Lock()
 
     async def step(self) -> float | None:
@@ -42,26 +47,37 @@ class Endings:
 
     async def _step(self) -> float | None:
         trains = [name for name in self._worker.trains if self._admission.catalog[name].has_on_end]
-        if not trains or self._worker.draining:
+        if not trains or self._worker.draining or len(self._under_way) >= _AT_ONCE:
             return None
-        # Those in this worker's own name are left from a step that an outage cut short.
-        free = endings.c.worker.is_(None) | (endings.c.worker == self._worker.id)
+        cut_short_by_an_outage = (endings.c.worker == self._worker.id) & endings.c.seq.not_in(list(self._under_way))
+        free = endings.c.worker.is_(None) | cut_short_by_an_outage
         due = select(endings.c.seq).where(endings.c.train.in_(trains), endings.c.due_at <= NOW, free)
-        due = due.order_by(endings.c.due_at).limit(_AT_ONCE).with_for_update(skip_locked=True)
+        due = due.order_by(endings.c.due_at).limit(_AT_ONCE - len(self._under_way)).with_for_update(skip_locked=True)
         claim = update(endings).where(endings.c.seq.in_(due)).values(worker=self._worker.id, tries=endings.c.tries + 1)
         tries = {row.seq: row.tries for row in await self._store.database.write(claim.returning(*endings.c))}
         if not tries:
             await asyncio.sleep(_REST)  # every end of any job wakes this
             return None
 
-        jobs = await self._store.lookup.by_seqs(list(tries))
-        paid = await asyncio.gather(*(self._pay(job, tries[job.row.seq]) for job in jobs))
-        unpaid = [job.row.seq for job, done in zip(jobs, paid, strict=True) if not done]
-        await self._store.database.write(delete(endings).where(endings.c.seq.in_(tries.keys() - unpaid)))
-        for seq in unpaid:
-            later = {"worker": None, "due_at": NOW + _BACKOFF.delay(tries[seq] - 1)}
-            await self._store.database.write(update(endings).where(endings.c.seq == seq).values(later))
+        for job in await self._store.lookup.by_seqs(list(tries)):
+            self._under_way.add(job.row.seq)
+            self.calls.start(self._pay_or_put_off(job, tries[job.row.seq]))
         return 0
+
+    async def _pay_or_put_off(self, job: StoredJob, tries: int) -> None:
+        try:
+            if await self._pay(job, tries):
+                await self._paid.submit(job.row.seq)
+            else:
+                later = {"worker": None, "due_at": NOW + _BACKOFF.delay(tries - 1)}
+                await self._store.database.write(update(endings).where(endings.c.seq == job.row.seq).values(later))
+        finally:
+            self._under_way.remove(job.row.seq)
+            self.wakeup.set()
+
+    async def _strike_off(self, seqs: list[int]) -> list[None]:
+        await self._store.database.write(delete(endings).where(endings.c.seq.in_(seqs)))
+        return [None] * len(seqs)
 
     async def _pay(self, job: StoredJob, tries: int) -> bool:
         if tries > _MOST_TRIES:

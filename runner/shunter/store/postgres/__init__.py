@@ -3,11 +3,11 @@
 import asyncio
 import re
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import asyncpg
-from sqlalchemy import Column, ColumnElement, Executable, NullPool, Row, Table, delete, func, literal, tuple_, update
+from sqlalchemy import Column, ColumnElement, Executable, NullPool, Row, Table, any_, delete, func, literal, update
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.ext.asyncio import create_async_engine
 
@@ -24,7 +24,8 @@ _LISTENER_CHECK_INTERVAL = 15.0
 # Connection faults, a read-only standby, an idle limit, exhausted resources, a shutdown and I/O errors.
 _OUTAGE_SQLSTATES = ("08", "25006", "25P03", "53", "57P", "58")
 _BEGIN_BY_INDEX = "BEGIN READ ONLY" + "".join(
-    f"; SET LOCAL {name} = off" for name in ("jit", "enable_seqscan", "enable_bitmapscan", "enable_sort")
+    f"; SET LOCAL {name} = off"
+    for name in ("jit", "enable_seqscan", "enable_bitmapscan", "enable_sort", "enable_incremental_sort")
 )
 
 
@@ -59,13 +60,18 @@ def _is_outage(error: BaseException) -> bool:
     return bool(sqlstate and sqlstate.startswith(_OUTAGE_SQLSTATES))
 
 
+def _for_asyncpg(url: str) -> str:
+    """It would send the server another client's option as a setting, and be refused."""
+    url = re.sub(r"(?<=[?&])(channel_binding|connect_timeout|pgbouncer|supa)=[^&]*&?", "", url)
+    url = re.sub(r"(?<=[?&])ssl=", "sslmode=", re.sub(r"(?<=[?&]ssl=)true\b", "require", url))
+    return re.sub(r"^postgres(ql)?\+\w+:", "postgresql:", url).rstrip("?&")
+
+
 class Postgres(Database):
     single_writer = False
 
     def __init__(self, settings: Settings) -> None:
-        # asyncpg would send the server a libpq option that it does not know as a setting, and be refused.
-        self._url = re.sub(r"(?<=[?&])(channel_binding|connect_timeout|pgbouncer)=[^&]*&?", "", settings.database_url)
-        self._url = re.sub(r"^postgres(ql)?\+\w+:", "postgresql:", self._url).rstrip("?&")
+        self._url = _for_asyncpg(settings.database_url)
         self._timeout = settings.database_timeout
         self._behind_pooler: bool | None = None
         self._sender = secrets.token_hex(8)
@@ -91,13 +97,9 @@ class Postgres(Database):
             await link.commit()
         return rows
 
-    def index_range(
-        self, prefix: Mapping[Column[Any], object], last: Column[Any], above: int, below: int
-    ) -> ColumnElement[bool]:
-        # Given `train = x`, the planner would see that the primary key has the wanted order too, and might walk that.
-        values = [literal(value, column.type) for column, value in prefix.items()]
-        low, high = (tuple_(*values, literal(bound, last.type)) for bound in (above, below))
-        return (tuple_(*prefix, last) > low) & (tuple_(*prefix, last) < high)
+    def leading_key(self, column: Column[Any], value: object) -> ColumnElement[bool]:
+        # Given `column = value`, the planner would see that the primary key has the wanted order too, and may walk it.
+        return column == any_(literal([value], postgresql.ARRAY(column.type)))
 
     def upsert(self, table: Table) -> postgresql.Insert:
         return postgresql.insert(table)
