@@ -78,7 +78,7 @@ class Operations:
 
     async def page(self, wanted: JobFilter, caller: Caller, limit: int, cursor: str | None = None) -> JobPage:
         seqs, more = await self._lookup.page(
-            Selection(wanted, _owner_to_match(caller)), limit, below=_read_cursor(cursor)
+            Selection(wanted, _owner_to_match(caller)), limit, below=read_cursor(cursor)
         )
         jobs = [self.show(job, caller) for job in await self._lookup.by_seqs(seqs)]
         return JobPage(jobs, f"{seqs[-1]:x}" if more else None)
@@ -179,7 +179,7 @@ def _require_state(wanted: JobFilter, done: str, *allowed: State) -> None:
         raise InvalidRequest(f"Only jobs that are {' or '.join(allowed)} can be {done}.")
 
 
-def _read_cursor(cursor: str | None) -> int | None:
+def read_cursor(cursor: str | None) -> int | None:
     if cursor is None:
         return None
     with suppress(ValueError):

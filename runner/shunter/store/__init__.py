@@ -9,6 +9,7 @@ from shunter.store.intake import Intake
 from shunter.store.journal import Journal
 from shunter.store.lifecycle import Lifecycle
 from shunter.store.lookup import Lookup
+from shunter.store.survey import Survey
 
 
 def database_for(settings: Settings) -> Database:
@@ -29,5 +30,6 @@ class Store:
         self.intake = Intake(database, self.bell, metrics)
         self.lifecycle = Lifecycle(database, self.bell, metrics)
         self.lookup = Lookup(database)
+        self.survey = Survey(database)
         self.journal = Journal(database)
         self.cluster = Cluster(database, self.bell, worker)

@@ -1,11 +1,11 @@
 """The contract between the store and a database: connections, and the few statements that are per dialect."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, ClassVar
 
-from sqlalchemy import Column, ColumnElement, Executable, Row, Table, and_
+from sqlalchemy import Column, ColumnElement, Executable, Row, Table
 from sqlalchemy.dialects import postgresql, sqlite
 
 from shunter.store.pool import Link, Pool
@@ -36,11 +36,9 @@ class Database(ABC):
         """For a query that was written for its indexes, which no statistics may talk the planner out of."""
         return await self.read(statement, parameters)
 
-    def index_range(
-        self, prefix: Mapping[Column[Any], object], last: Column[Any], above: int, below: int
-    ) -> ColumnElement[bool]:
-        """The entries of the index on `(*prefix, last)` between two bounds, in a form that suits no other index."""
-        return and_(*(column == value for column, value in prefix.items()), last > above, last < below)
+    def leading_key(self, column: Column[Any], value: object) -> ColumnElement[bool]:
+        """`column = value`, such that only an index that begins with the column can serve an order that does."""
+        return column == value
 
     async def write(self, statement: Executable, parameters: Any = None) -> Sequence[Row[*tuple[Any, ...]]]:
         """Commit one statement, and give what it returns."""

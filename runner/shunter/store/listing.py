@@ -5,8 +5,8 @@ a search goes in rounds. It looks a fixed number of entries into each index, fol
 furthest, and checks the rest of the filter row by row. Every round looks further than the one before.
 """
 
-from collections.abc import AsyncIterator
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Select, Table, and_, case, func, literal_column, select, text, true
@@ -52,11 +52,12 @@ class Selection(NamedTuple):
 
 @dataclass
 class _Index:
-    """Entries that include every match. With `prefix` they are in order of age; without, they are all read at once."""
+    """Entries that include every match. Those that are not in order of age are of use only if they are few."""
 
     table: Table
-    prefix: dict[str, object] | None
-    where: list[Condition] = field(default_factory=list)
+    where: Sequence[Condition] = ()
+    key: tuple[str, object] | None = None  # its first column, and the value there
+    by_age: bool = True
 
 
 class Search:
@@ -96,10 +97,10 @@ class Search:
             ("principal", selection.owner, jobs.c.parent_id.is_(None)),
         ):
             if value is not None:
-                self._indexes.append(_Index(jobs, {name: value}, [where]))
+                self._indexes.append(_Index(jobs, [where], (name, value)))
                 self._check(jobs, jobs.c[name] == value, where)
         if wanted.train is not None:
-            self._indexes.append(_Index(jobs, {"train": wanted.train}))
+            self._indexes.append(_Index(jobs, key=("train", wanted.train)))
         if wanted.since:
             self._check(jobs, jobs.c.created_at >= to_seconds(wanted.since))
         if wanted.until:
@@ -109,7 +110,7 @@ class Search:
         wanted, state = self._wanted, self._wanted.state
         if wanted.error_code:
             self._indexes.append(
-                _Index(outcomes, {"error_code": wanted.error_code.value}, [outcomes.c.error_code.is_not(None)])
+                _Index(outcomes, [outcomes.c.error_code.is_not(None)], ("error_code", wanted.error_code.value))
             )
             self._check(outcomes, outcomes.c.error_code == wanted.error_code.value)
             if (state := state or State.FAILED) != State.FAILED:
@@ -121,22 +122,24 @@ class Search:
         elif state or selection.unended:
             at_stage = queue.c.stage.in_([stage.value for stage in _STAGES[state]])
             of_train = [] if wanted.train is None else [queue.c.train == wanted.train]
-            self._indexes += [_Index(queue, {}), _Index(queue, None, [at_stage, *of_train])]
+            self._indexes += [_Index(queue), _Index(queue, [at_stage, *of_train], by_age=False)]
             self._check(queue, at_stage)
         elif not self._indexes:
-            self._indexes.append(_Index(jobs, {}))
+            self._indexes.append(_Index(jobs))
 
     def _consider_outcome(self, state: State, unhandled: bool) -> None:
-        self._check(outcomes, outcomes.c.state == state.value)
+        in_state, unsuccessful = outcomes.c.state == state.value, outcomes.c.state != literal_column("'succeeded'")
+        self._check(outcomes, in_state)
         # Hidden in a subquery, the state cannot draw the planner to a partial index.
         by_retention = [outcomes.c.state == select(literal_column(f"'{state}'")).scalar_subquery()]
         if state == State.SUCCEEDED:
-            self._indexes += [_Index(outcomes, {}), _Index(outcomes, None, by_retention)]
+            self._indexes += [_Index(outcomes), _Index(outcomes, by_retention, by_age=False)]
+        elif self._wanted.train is None:
+            self._indexes.append(_Index(outcomes, [unsuccessful], ("state", state.value)))
         else:
-            prefix = {"state": state.value} | ({} if self._wanted.train is None else {"train": self._wanted.train})
-            self._indexes.append(_Index(outcomes, {**prefix}, [outcomes.c.state != literal_column("'succeeded'")]))
+            self._indexes.append(_Index(outcomes, [unsuccessful, in_state], ("train", self._wanted.train)))
         if unhandled and state == State.FAILED:
-            self._indexes.append(_Index(outcomes, None, [*by_retention, outcomes.c.closed_at.is_(None)]))
+            self._indexes.append(_Index(outcomes, [*by_retention, outcomes.c.closed_at.is_(None)], by_age=False))
             self._check(outcomes, outcomes.c.closed_at.is_(None))
         elif unhandled:
             self._check(outcomes, outcomes.c.requeued_as.is_(None))
@@ -154,7 +157,7 @@ class Search:
             if exhausted := [index for index, horizon in reached if horizon is None]:
                 yield self._matches(exhausted[0], self._above, self._below)
                 return
-            ordered = [(index, horizon) for index, horizon in reached if index.prefix is not None]
+            ordered = [(index, horizon) for index, horizon in reached if index.by_age]
             index, horizon = (max if self._oldest_first else min)(ordered, key=lambda pair: pair[1])
             if self._oldest_first:
                 yield self._matches(index, self._above, horizon + 1)
@@ -180,22 +183,18 @@ class Search:
 
     def _horizon(self, index: _Index, reach: int) -> ColumnElement[Any]:
         """The `seq` that many entries into the index, or NULL if it has no more."""
-        if index.prefix is None:
+        if not index.by_age:
             return select(literal_column("0")).where(*index.where).offset(reach).limit(1).scalar_subquery()
         if self._checks.keys() - {index.table} and len(self._indexes) > 1:
             reach = max(reach // _LOOKUP_COST, 1)
         return self._entries(index, self._above, self._below).offset(reach - 1).limit(1).scalar_subquery()
 
     def _entries(self, index: _Index, above: int, below: int) -> Select[int]:
-        seq = index.table.c.seq
-        if index.prefix is None:
-            order = [seq + 0]
-            between = and_(seq + 0 > above, seq + 0 < below)
-        else:
-            prefix = {index.table.c[name]: value for name, value in index.prefix.items()}
-            order = [*prefix, seq]
-            between = self._database.index_range(prefix, seq, above, below)
-        entries = select(seq).where(between, *index.where)
+        age = index.table.c.seq if index.by_age else index.table.c.seq + 0  # which the primary key cannot serve
+        entries, order = select(index.table.c.seq).where(age > above, age < below, *index.where), [age]
+        if index.key:
+            column = index.table.c[index.key[0]]
+            entries, order = entries.where(self._database.leading_key(column, index.key[1])), [column, age]
         return entries.order_by(*(order if self._oldest_first else (column.desc() for column in order)))
 
     def _matches(self, index: _Index, above: int, below: int) -> Select[int]:

@@ -105,7 +105,7 @@ class OutcomeRow(_AttemptColumns, table=True):
     __table_args__ = (
         Index("shunter_outcomes_retention", "state", "closed_at"),
         _index("shunter_outcomes_state", "state", "seq", where="state <> 'succeeded'"),
-        _index("shunter_outcomes_train", "state", "train", "seq", where="state <> 'succeeded'"),
+        _index("shunter_outcomes_train", "train", "state", "seq", where="state <> 'succeeded'"),
         _index("shunter_outcomes_error", "error_code", "seq", where="error_code IS NOT NULL"),
     )
 

@@ -49,6 +49,11 @@ class Census:
         self._report: list[Metric] = []
         self._reports_until = 0.0
 
+    @property
+    def age(self) -> float:
+        """Of what `counts` gave last."""
+        return time.monotonic() - self._counted_at
+
     async def counts(self) -> dict[str, TrainCount]:
         """Exact while the queue is small. For a large one, the last count, while a new one is made if it is due."""
         cheap = self._latest is None or self._cost < _CHEAP

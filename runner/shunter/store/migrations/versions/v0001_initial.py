@@ -117,7 +117,7 @@ def _create_tables() -> None:
     _index("shunter_outcomes_error", "shunter_outcomes", ["error_code", "seq"], where="error_code IS NOT NULL")
     _index("shunter_outcomes_retention", "shunter_outcomes", ["state", "closed_at"])
     _index("shunter_outcomes_state", "shunter_outcomes", ["state", "seq"], where="state <> 'succeeded'")
-    _index("shunter_outcomes_train", "shunter_outcomes", ["state", "train", "seq"], where="state <> 'succeeded'")
+    _index("shunter_outcomes_train", "shunter_outcomes", ["train", "state", "seq"], where="state <> 'succeeded'")
     op.create_table(
         "shunter_attempts",
         sa.Column("started_at", sa.Double(), nullable=True),

@@ -1,0 +1,85 @@
+"""One job: what it was given, what became of it, and what it waits for."""
+
+from dataclasses import dataclass
+from uuid import UUID
+
+from fastapi import Response
+
+from shunter.errors import JobNotFound
+from shunter.jobs import Job, JobFilter, State
+from shunter.store.listing import Selection
+from shunter.store.lookup import StoredJob
+from shunter.store.records import Stage
+from shunter.store.survey import MOST_COUNTED_AHEAD, Lane
+from shunter_api.dashboard.visit import Pages, Visit
+from shunter_api.http.problems import NotFound
+
+pages = Pages()
+
+
+@dataclass
+class Wait:
+    """Everything that could keep a queued job from starting. Several things may at once."""
+
+    lane: Lane | None
+    blocker: StoredJob | None
+    ahead: int
+    more_ahead: bool
+
+
+def read_job_id(text: str) -> UUID:
+    try:
+        return UUID(text.strip().strip("\"'"))
+    except ValueError:
+        raise JobNotFound("A job's id is a UUID of 36 characters. Paste all of it.") from None
+
+
+@pages.get("/jobs/{id}")
+async def job_page(visit: Visit) -> Response:
+    stored, job = await _find(visit)
+    children, _ = await visit.runtime.store.lookup.page(Selection(JobFilter(parent_id=job.id)), 1)
+    wait = await _wait_of(visit, stored, job) if job.state == State.QUEUED else None
+    return visit.render("job.html", job=job, row=stored.row, wait=wait, has_children=bool(children))
+
+
+@pages.get("/jobs/{id}/{part}.json")
+async def whole_value(visit: Visit) -> Response:
+    _, job = await _find(visit)
+    if (value := {"input": job.input, "output": job.output}.get(visit.part("part"))) is None:
+        raise NotFound("The job has no such value.")
+    saved_as = f'attachment; filename="{job.id}-{visit.part("part")}.json"'
+    return Response(bytes(value), headers={"content-disposition": saved_as}, media_type="application/json")
+
+
+@pages.post("/jobs/{id}/cancel")
+async def cancel_job(visit: Visit) -> Response:
+    with visit.logged("cancel the job", job_id := read_job_id(visit.part("id"))):
+        job = await visit.runtime.operations.cancel(job_id, visit.caller)
+    return visit.done("Cancelled the job." if job.state.ended else "Told the job to stop.")
+
+
+@pages.post("/jobs/{id}/acknowledge")
+async def acknowledge_job(visit: Visit) -> Response:
+    with visit.logged("acknowledge the job", job_id := read_job_id(visit.part("id"))):
+        await visit.runtime.operations.acknowledge(job_id, visit.caller)
+    return visit.done("Acknowledged the job.")
+
+
+@pages.post("/jobs/{id}/requeue")
+async def requeue_job(visit: Visit) -> Response:
+    with visit.logged("requeue the job", job_id := read_job_id(visit.part("id"))) as fields:
+        fields["job_id"] = successor = (await visit.runtime.operations.requeue(job_id, visit.caller)).row.id
+    return visit.go_to(f"jobs/{successor}")
+
+
+async def _find(visit: Visit) -> tuple[StoredJob, Job]:
+    stored = await visit.runtime.operations.find(read_job_id(visit.part("id")), visit.caller)
+    return stored, visit.runtime.operations.show(stored, visit.caller)
+
+
+async def _wait_of(visit: Visit, stored: StoredJob, job: Job) -> Wait:
+    store = visit.runtime.store
+    lanes = await store.survey.lanes(await store.survey.processes())
+    blocker = await store.lookup.by_id(job.waiting_on) if job.waiting_on else None
+    ahead = await store.survey.ahead_of(stored.row.seq, job.train) if stored.row.stage == Stage.READY else 0
+    return Wait(lanes.get(job.train), blocker, ahead, ahead == MOST_COUNTED_AHEAD)
