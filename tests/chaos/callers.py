@@ -1,0 +1,88 @@
+"""Callers as they should be: each repeats its request under one idempotency key, on either replica, until answered."""
+
+import asyncio
+import random
+import secrets
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from shunter_client import AsyncClient, errors
+
+_FIRST_PATIENCE = 3.0
+# The last two leave no job and a free key. A replica that was frozen in the middle of a hook gives them.
+_WORTH_REPEATING = (TimeoutError, errors.Unavailable, errors.QueuedWorkCancelled, errors.QueueHookTimeout)
+
+
+class Callers:
+    def __init__(self, clients, record, forgetful):
+        self._clients = clients
+        self._record = record
+        self._forgetful = forgetful
+
+    @classmethod
+    @asynccontextmanager
+    async def connected(cls, urls, record, *, forgetful=False):
+        """`forgetful` ones make up a new idempotency key for every try."""
+        async with AsyncExitStack() as stack:
+            clients = {
+                (api, fold): await stack.enter_async_context(AsyncClient(url, "alice-key", retries=1, fold=fold))
+                for api, url in enumerate(urls)
+                for fold in (True, False)
+            }
+            yield cls(clients, record, forgetful)
+
+    async def send(self, burst):
+        if burst.in_turn:
+            for order in burst.orders:
+                await self._place(order, burst)
+        else:
+            await asyncio.gather(*(self._place(order, burst) for order in burst.orders))
+
+    async def _place(self, order, burst):
+        self._record.note("asked", order.key)
+        apis = range(2) if order.twice else [burst.api]
+        job, *_ = await asyncio.gather(*(self._enqueue(order, api, burst.folded) for api in apis))
+        if job and order.cancelled:
+            await asyncio.sleep(order.seconds / 2)
+            await self._cancel(order, job, burst.api)
+
+    async def _enqueue(self, order, api, folded):
+        input = {name: getattr(order, name) for name in ("key", "subject", "seconds", "refused")}
+        options = {"priority": order.priority} | ({"delay": order.delay} if order.delay else {})
+
+        def enqueue(client):
+            key = secrets.token_hex() if self._forgetful else order.key
+            return client.enqueue(order.train, input, idempotency_key=key, **options)
+
+        try:
+            job = await self._until_answered(order, enqueue, api, folded)
+        except errors.EnqueueRefused:
+            self._record.note("refused", order.key)
+        except errors.ShunterError as error:
+            self._record.note("surprise", order.key, detail=f"An enqueue was answered with {error.code}: {error}")
+        else:
+            self._record.note("accepted", order.key, job.id)
+            return job
+        return None
+
+    async def _cancel(self, order, job, api):
+        self._record.note("cancelling", order.key, job.id)
+        try:
+            answer = await self._until_answered(order, lambda client: client.cancel(job), api, False)
+        except errors.InvalidState:
+            return  # it had ended
+        except errors.ShunterError as error:
+            self._record.note("surprise", order.key, detail=f"A cancel was answered with {error.code}: {error}")
+        else:
+            if answer.state == "cancelled":
+                self._record.note("cancelled", order.key, job.id)
+
+    async def _until_answered(self, order, request, api, folded):
+        tries = 0
+        while True:
+            try:
+                async with asyncio.timeout(_FIRST_PATIENCE + tries):
+                    return await request(self._clients[(api + tries) % 2, folded])
+            except _WORTH_REPEATING as error:
+                self._record.note("retried", order.key, detail=getattr(error, "code", "timeout"))
+                await asyncio.sleep(random.uniform(0.1, 0.3) * min(tries, 4))
+                tries += 1
