@@ -59,11 +59,11 @@ class Service:
     async def run(self) -> None:
         while True:
             try:
-                pause = await self._step()
+                pause = await self._step_unless_cancelled()
             except Unavailable:
                 await asyncio.sleep(OUTAGE_RETRY)  # the lease's heartbeat reports the outage, once
             except (Exception, asyncio.CancelledError):
-                if (task := asyncio.current_task()) and task.cancelling():
+                if _is_cancelled():
                     raise
                 self._crashes += 1
                 log.exception("The background service %s failed, and will start again.", self.name)
@@ -71,6 +71,18 @@ class Service:
             else:
                 self._crashes = 0
                 await self._wakeup.wait(self._interval if pause is None else min(pause, self._interval))
+
+    async def _step_unless_cancelled(self) -> float | None:
+        try:
+            return await self._step()
+        finally:
+            if _is_cancelled():  # a step that swallowed it would hang the shutdown
+                raise asyncio.CancelledError
+
+
+def _is_cancelled() -> bool:
+    task = asyncio.current_task()
+    return bool(task and task.cancelling())
 
 
 class Errands:

@@ -133,6 +133,27 @@ async def test_a_proxy_that_silently_stops_forwarding_hangs_neither_callers_nor_
     assert "Traceback" not in server.log
 
 
+async def test_an_idle_worker_does_not_wait_out_its_grace_for_a_database_that_is_away(scene, proxy):
+    async with asyncio.timeout(60), scene.app(proxy.url, shutdown_grace=3600).running() as app:
+        proxy.cut()
+        with pytest.raises(Unavailable):
+            await app.enqueue("plain")
+        app.runtime.worker.wakeup.set()
+
+
+async def test_a_result_is_stored_if_the_database_returns_within_the_grace(scene, proxy, postgres_url):
+    async with scene.observer(postgres_url) as app:
+        async with scene.app(proxy.url, shutdown_grace=60).running() as worker:
+            job = await app.enqueue("await", held("job"))
+            await scene.saw("start job 1")
+            proxy.cut()
+            scene.release("job-1")
+            draining = worker.runtime.begin_shutdown()
+            assert not (await asyncio.wait([draining], timeout=0.5))[0]
+            proxy.restore()
+        assert outcomes(await app.job(job.id)) == ["succeeded"]
+
+
 async def test_a_query_that_is_cancelled_behind_a_stalled_proxy_gives_its_connection_back(scene, proxy):
     database = database_for(scene.app(proxy.url, pool_size=1, database_timeout=3600).settings)
     await database.read(select(1))

@@ -163,6 +163,7 @@ async def test_a_junction_with_a_bad_name_or_a_result_that_cannot_be_kept_fails_
     async with app.running():
         job = await ended(app, await app.enqueue("steps"))
     assert outcomes(job) == ["failed"] * 3
+    assert [step.state for step in job.junctions] == ["failed"] * 2
     assert "printable" in job.attempts[0].error.message
     assert "4000 bytes" in job.attempts[1].error.message
 

@@ -10,6 +10,7 @@ from shunter.store.records import Demand
 from shunter.testing import sandbox
 from shunter.upkeep.pruner import Pruner
 from shunter.upkeep.sweeper import Sweeper
+from shunter.worker import endings
 from tests.running.support import Note, ended, for_ever, running
 from tests.support.waiting import eventually
 
@@ -64,7 +65,8 @@ async def test_on_end_is_called_for_a_cancel_whether_the_job_waited_or_ran(app):
             assert await call_for(calls, job) == (text, "cancelled", None, None)
 
 
-async def test_on_end_is_called_for_a_job_whose_worker_was_lost(app):
+async def test_on_end_is_called_for_a_job_whose_worker_was_lost(make_app):
+    app = make_app(lease=1)
     calls = watched(app, at_most_once=True)
     async with app.running(worker=False):
         job = await app.enqueue("watched")
@@ -121,6 +123,23 @@ async def test_an_on_end_that_is_owed_outlasts_a_restart_and_the_retention_perio
     assert not calls
     async with app.running():
         assert await call_for(calls, job) == ("", "cancelled", None, None)
+
+
+async def test_a_job_is_pruned_once_its_train_has_lost_the_on_end_that_was_owed(make_app):
+    old, new = make_app(), make_app()
+    watched(old)
+    new.train("watched")(for_ever)
+    async with old.running(worker=False):
+        await old.cancel((await old.enqueue("watched")).id)
+    async with new.running():
+        database = new.runtime.store.database
+        await database.write(update(tables.outcomes).values(closed_at=0))
+        await Pruner(new.runtime.store, new.settings).step()
+
+        async def is_empty():
+            return not (await database.read(select(tables.jobs)) or await database.read(select(tables.endings)))
+
+        await eventually(is_empty)
 
 
 async def test_an_on_end_that_a_shutdown_cuts_short_is_called_again(app):
@@ -180,7 +199,8 @@ async def test_on_end_undoes_what_the_hook_wrote_and_is_called_again_until_it_co
         assert [child.parent_id for child in await queue.jobs("watched")] == [(await ended(app, job)).id]
 
 
-async def test_an_on_end_that_never_succeeds_is_given_up_with_an_error_in_the_log(app, caplog):
+async def test_an_on_end_that_never_succeeds_is_given_up_with_an_error_in_the_log(app, caplog, monkeypatch):
+    monkeypatch.setattr(endings, "_MOST_TRIES", 3)
     calls = []
 
     @app.train("broken")
@@ -192,5 +212,5 @@ async def test_an_on_end_that_never_succeeds_is_given_up_with_an_error_in_the_lo
     async with sandbox(app, database_url=app.settings.database_url) as queue:
         job = await app.enqueue("broken")
         await queue.drain()
-    assert len(calls) == 20
-    assert f"on_end of broken failed 20 times for job {job.id}" in caplog.text
+    assert len(calls) == 3
+    assert f"on_end of broken failed 3 times for job {job.id}" in caplog.text

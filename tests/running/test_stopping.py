@@ -3,11 +3,13 @@
 import asyncio
 import threading
 import time
+from contextlib import suppress
 
 import pytest
 
 from shunter import RunContext, SyncRunContext
 from shunter.errors import InvalidState, JobCancelled, TrainTimeout
+from shunter.worker import attempt
 from tests.running.support import Keyed, Note, ended, for_ever, job_once, outcomes, running, settle
 from tests.support.waiting import eventually, wait_for
 
@@ -40,6 +42,19 @@ async def test_a_train_that_swallows_its_timeout_still_fails(app):
     async with app.running():
         job = await ended(app, await app.enqueue("stubborn"))
     assert (job.error.code, job.output) == ("train_timeout", None)
+
+
+async def test_a_train_that_swallows_a_cancellation_and_goes_on_is_cancelled_again(app, monkeypatch):
+    monkeypatch.setattr(attempt, "_CANCEL_AGAIN_AFTER", 0.05)
+
+    @app.train("deaf", timeout=0.05)
+    async def deaf() -> None:
+        with suppress(asyncio.CancelledError):
+            await for_ever()
+        await for_ever()
+
+    async with app.running():
+        assert (await ended(app, await app.enqueue("deaf"))).error.code == "train_timeout"
 
 
 @pytest.mark.parametrize("wake_ups", ["arrive", "are lost"])

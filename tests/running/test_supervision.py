@@ -1,11 +1,12 @@
 import asyncio
+from contextlib import suppress
 
 import pytest
 
 from shunter import background
 from shunter.background import Service
 from shunter.errors import Unavailable
-from tests.running.support import ended
+from tests.running.support import ended, for_ever
 from tests.support.waiting import eventually
 
 
@@ -36,6 +37,18 @@ async def test_a_service_is_started_again_and_is_unhealthy_only_while_it_keeps_c
     assert task.cancelled()
     assert health[:8] == [True] * 5 + [not unhealthy] * 2 + [True]
     assert ("The background service chore failed" in caplog.text) == unhealthy
+
+
+async def test_a_service_stops_even_if_its_step_swallows_the_cancellation():
+    async def step():
+        with suppress(asyncio.CancelledError):
+            await for_ever()
+
+    task = asyncio.create_task(Service("chore", step, 3600).run())
+    await asyncio.sleep(0)
+    task.cancel()
+    await asyncio.wait([task], timeout=20)
+    assert task.cancelled()
 
 
 async def test_a_worker_that_keeps_crashing_fails_healthz_and_loses_no_result(app, served, no_pauses):

@@ -7,7 +7,7 @@ from shunter.metrics import Metrics
 from shunter.settings import Settings
 from shunter.store import Store
 from shunter.store.fragments import NOW
-from shunter.store.tables import attempts, endings, jobs, junctions, outcomes, progress, queue
+from shunter.store.tables import attempts, endings, jobs, junctions, outcomes, progress, queue, trains
 
 _BATCH = 1000
 _ENDS_BETWEEN_TIDYING = 50_000
@@ -33,16 +33,17 @@ class Pruner:
         return time.monotonic() - started if batch in pruned else None
 
     async def _prune(self, state: State, period: float, batch: int) -> int:
-        still_needed = [exists().where(table.c.seq == outcomes.c.seq) for table in (endings, queue)]
+        held = exists().where(queue.c.seq == outcomes.c.seq)
+        owed = exists().where(endings.c.seq == outcomes.c.seq, endings.c.train == trains.c.name, trains.c.has_on_end)
         expired = select(outcomes.c.seq).where(
             outcomes.c.state == state, outcomes.c.closed_at < select(NOW - period).scalar_subquery()
         )
-        expired = expired.where(~(still_needed[0] | still_needed[1])).order_by(outcomes.c.closed_at).limit(batch)
+        expired = expired.where(~(held | owed)).order_by(outcomes.c.closed_at).limit(batch)
         if not await self._database.read(expired.limit(1)):
             return 0
         async with self._database.transaction() as link:
             seqs = list(await link.sql.scalars(expired.with_for_update(of=outcomes, skip_locked=True)))
-            for table in (outcomes, attempts, junctions, progress, jobs):
+            for table in (outcomes, attempts, junctions, progress, endings, jobs):
                 await link.sql.execute(delete(table).where(table.c.seq.in_(seqs)))
         return len(seqs)
 

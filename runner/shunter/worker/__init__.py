@@ -15,6 +15,7 @@ from shunter.admission.context import current_hook
 from shunter.background import Errands, ShuttingDown, Wakeup
 from shunter.errors import Unavailable
 from shunter.execution.bus import TrainBus
+from shunter.execution.failure import Lost, NotDelivered
 from shunter.execution.process.pool import pool_size
 from shunter.logs import current_job, current_request_id
 from shunter.principal import current_trust
@@ -36,6 +37,7 @@ _LARGEST_CLAIM = 500
 _LARGEST_VERDICT_BATCH_BYTES = 8 * 1024 * 1024
 _SHORTEST_NAP = 0.005
 _TIME_TO_STOP = 3.0
+_REST_AFTER_UNDELIVERED = 1.0  # so that a runner's outage does not churn through the whole backlog
 _RUNNING, _SUCCEEDED = int(Stage.RUNNING), str(Action.SUCCEEDED)
 
 
@@ -73,10 +75,11 @@ class Worker:
         self.lease = Lease(member, self.settings, admission.metrics, self.running, self.watchdog.tick)
         self._bus = bus
         pooled = admission.catalog.pooled
-        self._pooled = PooledClaims(self.store, pooled, pool_size(self.settings), self.running) if pooled else None
+        self.pooled = PooledClaims(self.store, pooled, pool_size(self.settings), self.running) if pooled else None
         self._metrics = admission.metrics
         self._ended: deque[Attempt] = deque()
         self._suspect: Attempt | None = None
+        self._resting_until: dict[str, float] = {}
         self._direct_ids: set[UUID] = set()
         self._reconcile_at = time.monotonic() + self.settings.lease
         # Nothing of whoever starts or calls the worker, such as its trust or its hook, may reach a train.
@@ -99,12 +102,13 @@ class Worker:
         lease_losses = self.lease.losses
         try:
             verdicts = [attempt.verdict for attempt in ended]
-            result = await (self._pooled or self.store.lifecycle).exchange(verdicts, demand)
+            result = await (self.pooled or self.store.lifecycle).exchange(verdicts, demand)
         except Exception as error:
             self._hold(ended, error)
             raise
         self._forget(ended, result.stale)
-        started = [self._start(job) for job in result.claimed]
+        if started := [self._take_on(job) for job in result.claimed]:
+            self.loop.call_soon(self._launch, started)  # so that the next exchange is on its way before they run
         if lease_losses != self.lease.losses or not self.lease.valid or self.draining:
             for attempt in started:
                 attempt.stop(Stop.SHUTDOWN if self.draining else Stop.LEASE)
@@ -131,7 +135,8 @@ class Worker:
             )  # fmt: skip
             context = self._context.copy()
             context.run(current_request_id.set, current_request_id.get())
-            attempt = context.run(self._start, claimed, direct=True)
+            attempt = self._take_on(claimed, direct=True)
+            context.run(self._launch, [attempt])
             attempt.settlement = self.loop.create_future()
             if not self.lease.valid:
                 attempt.stop(Stop.LEASE)
@@ -164,10 +169,14 @@ class Worker:
     def _demand(self, freed: int) -> Demand:
         # At most half of the slots at a time, so that the database and this process are both kept busy.
         slots = min(self.slots - self.slots_in_use + freed, (self.slots + 1) // 2, _LARGEST_CLAIM)
-        claims = self.trains and not self.draining and self.lease.valid
-        return Demand(self.id, self.trains, slots if claims else 0, self._suspect not in self.running)
+        trains = self.trains
+        if self._resting_until:
+            self._resting_until = {name: at for name, at in self._resting_until.items() if at > time.monotonic()}
+            trains = [name for name in trains if name not in self._resting_until]
+        claims = trains and not self.draining and self.lease.valid
+        return Demand(self.id, trains, slots if claims else 0, self._suspect not in self.running)
 
-    def _start(self, job: Claimed, direct: bool = False) -> Attempt:
+    def _take_on(self, job: Claimed, direct: bool = False) -> Attempt:
         attempt = self.attempt_type(self, self.admission.catalog[job.train], job)
         if direct:
             attempt.direct = True
@@ -177,8 +186,11 @@ class Worker:
         if job.losses >= SUSPECT_AFTER_LOSSES:
             self._suspect = attempt
         self.running.add(attempt)
-        attempt.task = self.loop.create_task(self._run(attempt))
         return attempt
+
+    def _launch(self, attempts: list[Attempt]) -> None:
+        for attempt in attempts:
+            attempt.task = self.loop.create_task(self._run(attempt))
 
     async def _run(self, attempt: Attempt) -> None:
         job, train, output, error = attempt.job, attempt.train, None, None
@@ -200,6 +212,10 @@ class Worker:
         else:
             attempt.verdict = judge(attempt, output, error, max_output)
             attempt.exception = error if attempt.direct else None
+            if isinstance(error, NotDelivered):
+                self._metrics.attempts_undelivered[job.train,] += 1
+                self._resting_until[job.train] = time.monotonic() + _REST_AFTER_UNDELIVERED
+            self._metrics.attempts_lost[job.train,] += type(error) is Lost
         attempt.task = None
         if attempt.unwritten_progress:
             attempt.write_progress()
@@ -224,6 +240,8 @@ class Worker:
         """Keep the verdicts for the next try. The exchange may have committed all the same."""
         self._ended.extendleft(reversed(ended))
         self._reconcile_at = 0
+        if self.draining:
+            self._note_if_idle()  # with nothing to store, a shutdown need not wait for the database
         for attempt in self._ended:
             if attempt.settlement and not attempt.settlement.done():
                 attempt.settlement.set_result(error if isinstance(error, Unavailable) else Unavailable())

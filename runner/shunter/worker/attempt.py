@@ -13,7 +13,7 @@ from shunter.admission.options import Options
 from shunter.background import OUTAGE_RETRY
 from shunter.catalog import TrainSpec
 from shunter.errors import Unavailable
-from shunter.execution.failure import Failure
+from shunter.execution.failure import Failure, failure_of
 from shunter.execution.run import Run
 from shunter.jobs import Accepted, to_datetime
 from shunter.principal import Principal, stored_principal
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _PROGRESS_INTERVAL = 0.2
+_CANCEL_AGAIN_AFTER = 10.0  # time to clean up; libraries do swallow a cancellation now and then
 
 
 class Stop(Enum):
@@ -133,7 +134,9 @@ class Attempt(Run):
             text = outcome.type and f"{outcome.type}: {outcome.text}"
             await self._record(JunctionEntry(*place, None, outcome.message if outcome.final else "It failed.", text))
         elif len(outcome) > (limit := self._worker.settings.max_request_body_bytes):
-            raise ValueError(f"The result of the junction {name} is over the {limit} bytes that can be kept.")
+            error = ValueError(f"The result of the junction {name} is over the {limit} bytes that can be kept.")
+            await self.end_junction(name, occurrence, failure_of(error))
+            raise error
         else:
             await self._record(JunctionEntry(*place, outcome))
 
@@ -169,3 +172,4 @@ class Attempt(Run):
         if self.task and (self.started_at is not None or self.waiting):
             self.told_to_stop |= self.train.is_async
             self.task.cancel()
+            self._worker.loop.call_later(_CANCEL_AGAIN_AFTER, self._interrupt)

@@ -22,7 +22,6 @@ EXIT_UNSTOPPABLE = 70
 # As shares of the lease: jobs are cancelled with time to spare, and the process exits just before others may reclaim.
 _RENEW_EVERY, _CANCEL_AT, _EXIT_AT = 1 / 8, 0.75, 0.95
 _LONGEST_RENEWAL_GAP = 2.0  # so that readiness is fresh
-_NEWCOMER_WAIT = 2.0  # a process that starts as an outage ends lets the others reconnect first
 
 
 class Lease:
@@ -66,7 +65,8 @@ class Lease:
     async def start(self, database: Database) -> None:
         await join(database, self.member)
         self._renewed_at = time.monotonic()
-        self._steady_from = self._renewed_at + min(self._length, _NEWCOMER_WAIT)
+        # It cannot know whether an outage has just ended, so it lets the others give up a hung call and reconnect.
+        self._steady_from = self._renewed_at + min(self._length, self._settings.database_timeout + 1)
         self._thread.start()
 
     async def end(self) -> None:
