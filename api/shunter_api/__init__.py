@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from fastapi import FastAPI
 
-    from shunter import App
-    from shunter_api.auth import Authenticator
+    from shunter import App, Authenticator
 
 
 def create_api(app: "App", *, authenticator: "Authenticator | None" = None) -> "FastAPI":
@@ -14,7 +13,8 @@ def create_api(app: "App", *, authenticator: "Authenticator | None" = None) -> "
 
     Served by itself it starts `app` with a worker. A program that mounts it starts `app` with `app.running()`.
     `authenticator` is asked about tokens that the settings' API keys and JWT issuer do not recognize.
+    It defaults to `app.authenticator`.
     """
     from shunter_api.application import build  # here, so that `shunter --help` does not load FastAPI
 
-    return build(app, authenticator)
+    return build(app, authenticator or app.authenticator)

@@ -5,8 +5,9 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from shunter import App
-from shunter_api.auth import Authentication, Authenticator
+from shunter import App, Authenticator
+from shunter_api import dashboard
+from shunter_api.auth import Authentication
 from shunter_api.http.gateway import Gateway
 from shunter_api.http.problems import translate_framework_errors
 from shunter_api.openapi.document import describe
@@ -17,6 +18,14 @@ class _Api(FastAPI):
     def openapi(self) -> dict[str, Any]:
         self.openapi_schema = self.openapi_schema or describe(self)
         return self.openapi_schema
+
+
+def _gateway(app: App) -> type[Gateway]:
+    if not app.settings.tracing:
+        return Gateway
+    from shunter_api.http.traced import TracedGateway
+
+    return TracedGateway
 
 
 def build(app: App, authenticator: Authenticator | None) -> FastAPI:
@@ -32,11 +41,13 @@ def build(app: App, authenticator: Authenticator | None) -> FastAPI:
         redoc_url=None,
         redirect_slashes=False,
         swagger_ui_oauth2_redirect_url=None,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},  # see http/traced.py
     )
     api.state.shunter = app
     api.state.authentication = Authentication(app.settings, authenticator)
-    api.add_middleware(Gateway, shunter=app, authentication=api.state.authentication)
+    api.add_middleware(_gateway(app), shunter=app, authentication=api.state.authentication)
     translate_framework_errors(api)
     for router in (trains.router, jobs.router, schedules.router, specification.router, status.router):
         api.include_router(router)
+    api.include_router(dashboard.router)
     return api

@@ -206,6 +206,13 @@ async def test_a_new_key_is_found_but_unknown_key_ids_cannot_flood_the_issuer(is
     assert issuer.fetches == 3
 
 
+async def test_a_new_key_under_the_old_id_is_found_too(issuer, authenticate, clock):
+    await authenticate(token())
+    clock.now += 10
+    issuer.keys = [jwk("second", kid="first")]
+    assert await authenticate(token("second", headers={"kid": "first"}))
+
+
 async def test_keys_in_use_are_renewed_without_a_wait_and_a_withdrawn_key_ends_its_tokens(issuer, authenticate, clock):
     await authenticate(old := token())
     issuer.keys = []

@@ -6,9 +6,6 @@ import pytest
 from fastapi import FastAPI
 from opentelemetry import trace
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor
-from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import SpanKind, StatusCode
 
 from shunter import App, Settings
@@ -16,6 +13,7 @@ from shunter.errors import ConfigurationError
 from shunter.testing import sandbox
 from shunter_api import create_api
 from tests.api.issuer import loopback_server
+from tests.apps import traced
 from tests.apps.traced import add_trains
 from tests.support.processes import API_KEYS, ROOT, environment
 from tests.support.waiting import eventually
@@ -24,20 +22,6 @@ TRACE_ID, CALLER_SPAN = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
 TRACED = {"traceparent": f"00-{TRACE_ID}-{CALLER_SPAN}-01"}
 ENQUEUE = "POST /v1/trains/{name}/enqueue"
 tracer = trace.get_tracer(__name__)
-
-
-@pytest.fixture(scope="session")
-def host_provider():
-    """A process can set its provider only once."""
-    trace.set_tracer_provider(provider := TracerProvider())
-    return provider
-
-
-@pytest.fixture
-def spans(host_provider):
-    host_provider.add_span_processor(SimpleSpanProcessor(exporter := InMemorySpanExporter()))
-    yield exporter.get_finished_spans
-    exporter.shutdown()
 
 
 @pytest.fixture
@@ -229,6 +213,13 @@ async def test_only_a_program_with_no_provider_of_its_own_needs_the_extra(app, m
     with pytest.raises(ConfigurationError, match=r"shunter\[otel\]"):
         async with app.running():
             pass
+
+
+@pytest.mark.slow
+async def test_a_train_in_a_pool_process_gets_its_spans_from_the_worker(spans):
+    async with sandbox(traced.app, tracing=True):
+        await traced.app.run("pooled")
+    assert paths(spans()) == ["run pooled", "run pooled > enqueue leaf", "run pooled > junction step"]
 
 
 @pytest.mark.slow

@@ -71,3 +71,9 @@ def add_trains(app):
 
 
 app = add_trains(App())
+
+
+@app.train("pooled", executor="process")
+def pooled(ctx):
+    ctx.junction("step", int)
+    ctx.enqueue("leaf")

@@ -44,14 +44,14 @@ class SigningKeys:
         self._fetched_at = self._tried_at = -math.inf
         self._fetching: asyncio.Task[None] | None = None
 
-    async def matching(self, key_id: str | None, algorithm: str) -> list[PyJWK]:
-        """The keys that could have signed a token. None of them, only if the issuer was reached and has none."""
+    async def matching(self, key_id: str | None, algorithm: str, *, renewed: bool) -> list[PyJWK]:
+        """The keys that could have signed a token. Empty only if the issuer was reached and has no such key."""
         keys, age = self._held(key_id, algorithm), self._clock() - self._fetched_at
-        if keys and age < _FRESH_FOR:
+        if keys and age < _FRESH_FOR and not renewed:
             return keys
         started = self._start_fetch()
         # Keys in use are renewed in the background. In an outage, only the request that tries again waits.
-        must_wait = not keys or age >= 2 * _FRESH_FOR
+        must_wait = renewed or not keys or age >= 2 * _FRESH_FOR
         if self._fetching and must_wait and (started or not self._failing):
             await asyncio.shield(self._fetching)
             keys = self._held(key_id, algorithm)

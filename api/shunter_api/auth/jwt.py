@@ -57,18 +57,22 @@ class JwtAuthenticator:
             raise jwt.InvalidIssuerError
         if header.get("alg") not in ALGORITHMS:
             raise jwt.InvalidAlgorithmError
-        for key in await self._keys.matching(header.get("kid"), header["alg"]):
-            with suppress(jwt.InvalidSignatureError):
-                return jwt.decode(
-                    token,
-                    key,
-                    ALGORITHMS,
-                    {"require": ["exp", "aud", "sub"], "enforce_minimum_key_length": True},
-                    audience=self._settings.jwt_audience,
-                    issuer=self._settings.jwt_issuer,
-                    leeway=_ISSUER_MAY_BE_AHEAD_BY,
-                )
+        for renewed in (False, True):  # a new key may have an old key's id, or none
+            for key in await self._keys.matching(header.get("kid"), header["alg"], renewed=renewed):
+                with suppress(jwt.InvalidSignatureError):
+                    return self._decode(token, key)
         raise jwt.InvalidSignatureError
+
+    def _decode(self, token: str, key: jwt.PyJWK) -> dict[str, Any]:
+        return jwt.decode(
+            token,
+            key,
+            ALGORITHMS,
+            {"require": ["exp", "aud", "sub"], "enforce_minimum_key_length": True},
+            audience=self._settings.jwt_audience,
+            issuer=self._settings.jwt_issuer,
+            leeway=_ISSUER_MAY_BE_AHEAD_BY,
+        )
 
 
 def _principal(claims: dict[str, Any], roles_claim: str | None) -> Principal:

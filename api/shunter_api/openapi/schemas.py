@@ -34,14 +34,25 @@ class Sent(Lenient):
 
 class ShownInput(Lenient):
     def generate_inner(self, schema: Any) -> JsonSchemaValue:
-        return dict(_MASKED) if is_secret(schema) else super().generate_inner(schema)
+        described = super().generate_inner(schema)
+        if is_secret(schema) or described.get("format") == "password" or described.get("const") == HIDDEN:
+            return _words_of(described) | _MASKED
+        return described
 
 
 class Output(Lenient):
     """The owner gets a secret's value, where pydantic would describe its asterisks. An operator gets the asterisks."""
 
     def generate_inner(self, schema: Any) -> JsonSchemaValue:
-        if not is_secret(schema):
-            return super().generate_inner(schema)
-        revealed = super().generate_inner({key: value for key, value in schema.items() if key != "serialization"})
-        return {"anyOf": [{key: value for key, value in revealed.items() if key != "writeOnly"}, dict(_MASKED)]}
+        if is_secret(schema):
+            revealed = super().generate_inner({key: value for key, value in schema.items() if key != "serialization"})
+            return {"anyOf": [revealed, dict(_MASKED)]}
+        described = super().generate_inner(schema)
+        if described.get("format") == "password":
+            return _words_of(described) | {"type": "string", "format": "password"}
+        return described
+
+
+def _words_of(secret: Json) -> Json:
+    """Without its constraints, which the asterisks need not meet, and without `writeOnly`."""
+    return {key: secret[key] for key in ("title", "description") if key in secret}

@@ -86,6 +86,8 @@ def _envelopes(generic: Json, train: TrainSpec, stem: str) -> Json:
             "output": {"anyOf": [output, {"type": "null"}]},
         },
     }
+    if train.must_be_queued:
+        del changes["RunResult"]
     return {
         f"{stem}_{name}": {key: value for key, value in generic[name].items() if key != "examples"}
         | {"title": f"{stem}_{name}", "properties": generic[name]["properties"] | properties}

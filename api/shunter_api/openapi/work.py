@@ -33,7 +33,7 @@ Key = Annotated[
 ]
 
 Name = Annotated[str, Path(description="The train's name.", examples=[samples.TRAIN])]
-Input = Annotated[Any, Body(description="The input itself. A blank body is `{}`.", examples=[samples.INPUT])]
+Input = Annotated[Any, Body(description="The input itself: not null. A blank body is `{}`.", examples=[samples.INPUT])]
 KeyHeader = Annotated[Key, Header(alias="Idempotency-Key")]
 KEY_HEADER = {"name": "Idempotency-Key", "in": "header", "schema": TypeAdapter(Key).json_schema()}
 Traceparent = Annotated[str | None, Header(description="W3C trace context, followed where tracing is on.")]

@@ -9,7 +9,7 @@ from shunter.admission.options import read_time
 from shunter.errors import InvalidState, JobNotFound, TrainNotFound
 from shunter.jobs import ErrorCode, Job, JobFilter, JobPage, State
 from shunter.operations import BulkResult
-from shunter_api.http.problems import describe
+from shunter_api.http.problems import MethodNotAllowed, describe
 from shunter_api.openapi.errors import OF_QUEUEING, raises
 from shunter_api.routes.common import Anyone, Asked, Operator, admitted, answer
 
@@ -92,6 +92,8 @@ async def get_job(
     wait: Annotated[float, Query(ge=0, le=60, description="Answer when the job ends, or after this many seconds.")] = 0,
 ) -> Response:
     """With `wait`, a job that has not ended in time is given as it is then."""
+    if job_id in ("cancel", "requeue", "acknowledge"):
+        raise MethodNotAllowed("POST")
     operations = asked.runtime.operations
     finding = operations.find(_uuid(job_id), asked.caller, wait)
     return answer(operations.show(await (asked.call.unless_caller_leaves(finding) if wait else finding), asked.caller))
