@@ -47,6 +47,12 @@ class Sandbox:
                     )
                     if not (followed or await self._skip_ahead()):
                         return
+        except TimeoutError:
+            left = await self._database.read(select(queue.c.train).distinct().order_by(queue.c.train))
+            names = ", ".join(row.train for row in left)
+            raise TimeoutError(
+                f"The work had not ended after {timeout:g} s. These trains have jobs: {names}."
+            ) from None
         finally:
             worker.trains = []
 
@@ -93,14 +99,15 @@ class Sandbox:
 async def sandbox(app: App, *, services: Mapping[Any, object] | None = None, **settings: Any) -> AsyncIterator[Sandbox]:
     """Start `app` on a temporary SQLite database. No queued job runs until `drain`, and no schedule ticks.
 
-    `services` maps types to their fakes. Other keywords replace settings;
-    `database_url` names an empty Postgres database to use instead.
+    Process and remote trains run in this process. `services` maps types to their fakes. Other keywords replace
+    settings: `database_url` names an empty Postgres database to use instead.
     """
     own_settings = app.settings
     with tempfile.TemporaryDirectory(prefix="shunter-") as folder, app.services.replaced(services or {}):
         app.settings = Settings(**{**dict(own_settings), "database_url": f"sqlite:///{folder}/test.db", **settings})
+        app.bus.keeps_trains_here = True
         try:
             async with app.running(worker=False):
                 yield Sandbox(app)
         finally:
-            app.settings = own_settings
+            app.settings, app.bus.keeps_trains_here = own_settings, False

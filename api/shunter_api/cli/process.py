@@ -46,7 +46,9 @@ def load_app(target: str) -> App:
 def listen_on(address: Address) -> socket.socket:
     try:
         family, *_, resolved = socket.getaddrinfo(*address, type=socket.SOCK_STREAM)[0]
-        return socket.create_server(resolved, family=family, backlog=4096)
+        listener = socket.create_server(resolved, family=family, backlog=4096)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # asyncio's own loop would leave it off here
+        return listener
     except OSError as error:
         raise ConfigurationError(f"Cannot listen on {address[0]}:{address[1]}: {error.strerror}") from None
 

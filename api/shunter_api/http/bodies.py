@@ -26,9 +26,12 @@ class Bodies:
         self._deadlines: dict[asyncio.Task[Any], float] = {}
         self._checked_on: asyncio.AbstractEventLoop | None = None
 
-    def check_declared_length(self, call: Call) -> None:
+    async def check_anonymous(self, call: Call) -> None:
+        """The cap for a route that needs no credentials. A body that the route will not read is counted and dropped."""
         if (call.declared_length or 0) > self._cap:
             raise self._too_large()
+        if call.scope["method"] == "GET" and b"transfer-encoding" in call.headers:
+            await self._receive(call, kept_up_to=0)
 
     async def read(self, call: Call, *, input_of: str | None = None) -> bytes:
         """With `input_of`, the body is one input of that train, and is not kept past the input cap."""
@@ -39,8 +42,16 @@ class Bodies:
             raise InputTooLarge(input_of, declared, kept_up_to)
         if declared > _SMALL:
             self._take_room(call, declared)
-        call.expects_continue = False
+        body, size = await self._receive(call, kept_up_to)
+        if input_of and size > kept_up_to:
+            raise InputTooLarge(input_of, size, kept_up_to)
+        return body
 
+    def release(self, call: Call) -> None:
+        self._room += call.buffered
+
+    async def _receive(self, call: Call, kept_up_to: int) -> tuple[bytes, int]:
+        call.expects_continue = False
         task = asyncio.current_task()
         assert task
         self._watch(task)
@@ -69,12 +80,7 @@ class Bodies:
             ) from None
         finally:
             self._deadlines.pop(task, None)
-        if input_of and size > kept_up_to:
-            raise InputTooLarge(input_of, size, kept_up_to)
-        return b"".join(chunks)
-
-    def release(self, call: Call) -> None:
-        self._room += call.buffered
+        return b"".join(chunks), size
 
     def _take_room(self, call: Call, size: int) -> None:
         if size - call.buffered > self._room:

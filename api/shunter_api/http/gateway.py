@@ -76,7 +76,7 @@ class Gateway:
             return
 
         if call.caller is None:
-            self._bodies.check_declared_length(call)
+            await self._bodies.check_anonymous(call)
         call.scope["shunter.call"], call.scope["shunter.bodies"] = call, self._bodies
         try:
             await self._other_routes(call.scope, call.receive, call.send)

@@ -53,6 +53,10 @@ class DirectRuns:
         while earlier is None or not (ran := await self._answer_when_ended(earlier.id)):
             async with self._shutdown.interrupts():
                 slots = await self.limits.take(train, caller.principal)
+            with slots.on_failure():
+                if slots.waited and (earlier := await admission.unless_paused(draft)):  # it may be paused by now
+                    slots.close()
+                    continue
             # An errand, because a run that has started goes on if its caller leaves.
             if attempt := await asyncio.shield(self._errands.start(self._run_in(slots, job))):
                 if verdict := await attempt.settled():

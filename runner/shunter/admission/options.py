@@ -12,6 +12,7 @@ from shunter.store.records import MAX_PRIORITY
 
 MAX_KEY_LENGTH = 255
 MAX_DELAY = 100 * 365 * 86_400
+_WHEN = {"scheduled_at", "delay"}  # two ways to say one thing
 _PLUS_READ_AS_SPACE = re.compile(r"(:\d\d(?:\.\d+)?) (\d\d(?::?\d\d)?)$")
 
 
@@ -58,14 +59,22 @@ def read_options(given: Mapping[str, Any]) -> Options:
 
 def read_items(inputs: Iterable[object], shared: EnqueueOptions) -> list[tuple[object, Options]]:
     """A shared idempotency key stands for the whole call: each item gets it with its position."""
-    shared_key, items = shared.get("idempotency_key"), []
+    common, items = read_options(shared), []
     for position, one in enumerate(inputs):
-        given: dict[str, Any] = {**shared, "idempotency_key": shared_key and f"{shared_key}:{position}"}
-        if isinstance(one, Item):
-            items.append((one.input, read_options(given | one.options)))
-        else:
-            items.append((one, read_options(given)))
+        options = (
+            common._replace(idempotency_key=f"{common.idempotency_key}:{position}")
+            if common.idempotency_key
+            else common
+        )
+        items.append((one.input, _overlaid(options, one.options)) if isinstance(one, Item) else (one, options))
     return items
+
+
+def _overlaid(common: Options, given: EnqueueOptions) -> Options:
+    own, names = read_options(given)._asdict(), set(given)
+    if names & _WHEN:
+        names |= _WHEN
+    return common._replace(**{name: own[name] for name in names})
 
 
 def read_time(name: str, value: object) -> datetime:

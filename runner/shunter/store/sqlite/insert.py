@@ -21,7 +21,7 @@ async def allot_ages(driver: Connection, count: int) -> range:
 
 
 async def insert(driver: Connection, batch: Sequence[NewJob]) -> list[int | None]:
-    now = time.time()
+    now = round(time.time(), 6)  # as it is shown, so that a filter on a job's own time finds it
     taken = await _taken_keys(driver, [job.idempotency_key for job in batch if job.idempotency_key])
     seqs: list[int | None] = []
     job_rows, queue_rows = [], []
