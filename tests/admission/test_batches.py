@@ -1,0 +1,93 @@
+"""A batch is as many independent enqueues, aged in item order."""
+
+import asyncio
+import random
+
+import pytest
+
+from shunter import Refused
+from shunter.errors import InvalidInput
+from tests.support.hooks import Gate, ended, flush_note, hook_of, jobs, notes, train
+from tests.support.wire import problem
+
+
+async def test_each_item_gets_its_own_answer_in_order(app, served):
+    @hook_of(app, "hooked", keyed=True)
+    async def _(input, ctx):
+        await flush_note(input, ctx)
+        if input.text == "odd":
+            raise Refused("No.")
+
+    train(app, "keyed", keyed=True)
+    items = [
+        {"input": {"text": "a"}, "idempotency_key": "k"},
+        {"input": {"text": 1}},
+        {"input": {"text": "odd"}},
+        "not an item",
+        {"input": {"subject": ""}},
+        {"input": {"text": "a"}, "idempotency_key": "k"},
+        {"input": {"text": "b"}, "idempotency_key": "k"},
+        {"input": {"text": "c"}, "priority": 3},
+    ]
+    async with served(app, worker=False) as client:
+        for name, odd in (("hooked", "enqueue_refused"), ("keyed", "queued")):
+            answer = await client().post(f"/v1/trains/{name}/enqueue-batch", json=items)
+            results = answer.json()["results"]
+            assert answer.status_code == 207 and results[5] == results[0]
+            assert [result.get("state") or result["error"]["code"] for result in results] == [
+                *("queued", "invalid_input", odd, "invalid_request"),
+                *("invalid_subject_key", "queued", "idempotency_conflict", "queued"),
+            ]
+            written = [str(job.id) for job in await jobs(app, name)]
+            assert written == list(dict.fromkeys(result["id"] for result in results if "id" in result))
+        assert await notes(app) == ["a", "c"]
+
+
+async def test_a_batch_is_an_array_of_up_to_10000_items(app, served):
+    async with served(app, worker=False) as client:
+        path = "/v1/trains/plain/enqueue-batch"
+        assert problem(await client().post(path, json=[{}] * 10_001)) == (413, "request_too_large")
+        for body in (b"", b"{}", b"[{}", b"null"):
+            assert problem(await client().post(path, content=body)) == (422, "invalid_request")
+        assert problem(await client().post(path, json=[{}], headers={"Idempotency-Key": "k"}))[0] == 422
+        empty = await client().post(path, json=[])
+        assert (empty.status_code, empty.json(), await jobs(app)) == (202, {"results": []}, [])
+
+
+@pytest.mark.slow
+async def test_the_largest_batch_is_aged_in_item_order(app, served):
+    async with served(app, worker=False) as client:
+        answer = await client().post("/v1/trains/plain/enqueue-batch", json=[{}] * 10_000)
+        assert answer.status_code == 202
+        assert [item["id"] for item in answer.json()["results"]] == [str(job.id) for job in await jobs(app)]
+
+
+@pytest.mark.parametrize("defer", [False, True])
+async def test_items_keep_their_order_though_their_hooks_end_in_another(app, defer):
+    chance = random.Random(2)
+    train(app, "hooked", hook=lambda *_: asyncio.sleep(chance.random() / 100), keyed=True, defer=defer)
+    inputs = [{"text": f"{n:02}", "subject": "s" if n % 4 == 0 else None} for n in range(40)]
+    async with app.running():
+        accepted = await app.enqueue_many("hooked", inputs)
+        assert [job.id for job in await jobs(app)] == [job.id for job in accepted]
+        await ended(app, accepted[36])
+    assert [text for text in app.ran if int(text) % 4 == 0] == [one["text"] for one in inputs[::4]]
+
+
+async def test_hooks_run_side_by_side_but_not_all_at_once(app):
+    train(app, "hooked", hook=(gate := Gate()))
+    async with app.running(worker=False):
+        batch = asyncio.create_task(app.enqueue_many("hooked", [{}] * 100))
+        await gate.reached(32)
+        await app.enqueue("plain")
+        assert gate.waiting == 32
+        gate.open()
+        assert len(await batch) == 100
+
+
+async def test_in_process_the_first_refusal_is_raised_the_rest_stand_and_one_key_covers_the_call(app):
+    async with app.running(worker=False):
+        for _ in range(2):
+            with pytest.raises(InvalidInput):
+                await app.enqueue_many("plain", [{"text": "a"}, {"text": 1}, {"text": "a"}], idempotency_key="k" * 255)
+        assert len(await jobs(app)) == 2
