@@ -143,7 +143,7 @@ class Runtime:
             Service("sweeper", Sweeper(store, settings).step, min(settings.stale_staged_entry_timeout / 4, 30)),
             Service("pruner", Pruner(store, settings).step, min(shortest_retention / 2, 60)),
             Service("throughput", self.throughput.record, throughput.INTERVAL),
-            Service("queue tidier", QueueTidier(store, self.metrics).step, 1),
+            Service("queue tidier", QueueTidier(store, self.metrics).step, 0.5),
         ]
 
     def _gauges(self) -> Iterator[Metric]:
@@ -154,8 +154,8 @@ class Runtime:
         if self.worker.trains:
             slots: dict[tuple[str, ...], float] = {("busy",): self.worker.slots_in_use, ("max",): self.worker.slots}
             yield gauge("shunter_worker_slots", "This worker's slots.", ("state",), slots)
-        if pool := self.worker.pooled:
-            processes = {("busy",): min(pool.busy, pool.processes), ("max",): pool.processes}
+        if pooled := self.worker.pooled:
+            processes = {("busy",): min(pooled.busy, pooled.processes), ("max",): pooled.processes}
             yield gauge("shunter_worker_processes", "This worker's pool processes.", ("state",), processes)
 
 

@@ -35,18 +35,21 @@ def head_of(subject_key: str) -> str:
          ORDER BY line.rank LIMIT 1))"""
 
 
-def lanes(stage: str, now: str) -> str:
-    """Each unpaused train with jobs at a stage, and how many more its limits let start. NULL is no limit."""
+def lanes(stage: str, now: str, among: str = "IS NOT NULL") -> str:
+    """Each unpaused train with jobs at a stage: how many more its limits let start (NULL is any), and its first rank."""
     window = f"FROM shunter_starts s WHERE s.train = t.name AND s.at > {now} - t.rate_seconds"
     return f"""
+        WITH headed AS MATERIALIZED (
+            SELECT t.*, (
+                SELECT w.rank FROM shunter_queue w WHERE w.stage = {stage} AND w.train = t.name ORDER BY w.rank LIMIT 1
+            ) AS head
+            FROM shunter_trains t WHERE NOT t.paused AND t.name {among})
         SELECT t.name,
             CASE WHEN t.concurrency IS NOT NULL THEN t.concurrency - (
                 SELECT count(*) FROM shunter_queue r
                 WHERE r.stage = {Stage.RUNNING:d} AND r.train = t.name AND NOT r.direct) END AS concurrency_room,
             CASE WHEN t.rate_count IS NOT NULL
                 THEN t.rate_count - (SELECT coalesce(sum(s.count), 0) {window}) END AS rate_room,
-            CASE WHEN t.rate_count IS NOT NULL THEN (SELECT min(s.at) {window}) + t.rate_seconds END AS rate_frees_at
-        FROM shunter_trains t
-        WHERE NOT t.paused AND (
-            SELECT w.rank FROM shunter_queue w WHERE w.stage = {stage} AND w.train = t.name ORDER BY w.rank LIMIT 1
-        ) IS NOT NULL"""
+            CASE WHEN t.rate_count IS NOT NULL THEN (SELECT min(s.at) {window}) + t.rate_seconds END AS rate_frees_at,
+            t.head
+        FROM headed t WHERE t.head IS NOT NULL"""

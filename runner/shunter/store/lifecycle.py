@@ -28,7 +28,7 @@ class Lifecycle:
         self._metrics = metrics
 
     async def exchange(self, verdicts: Sequence[Verdict], demand: Demand | None) -> Exchange:
-        """Apply verdicts and claim, in one commit. A worker's `demand` is never None, even with no slots."""
+        """Apply verdicts and claim. A worker's `demand` is never None, even with no slots."""
         result = await self._database.exchange(verdicts, demand)
         if verdicts:
             self._count(verdicts, result)

@@ -10,7 +10,8 @@ from shunter.store.fragments import NOW
 from shunter.store.tables import attempts, endings, jobs, junctions, outcomes, progress, queue, trains
 
 _BATCH = 1000
-_ENDS_BETWEEN_TIDYING = 50_000
+_ENDS_BETWEEN_TIDYING = 10_000
+_REST_PER_SECOND_OF_TIDYING = 20  # its cost grows with the backlog, not with the dead rows
 
 
 class Pruner:
@@ -54,9 +55,12 @@ class QueueTidier:
     def __init__(self, store: Store, metrics: Metrics) -> None:
         self._database = store.database
         self._finished = metrics.finished
-        self._tidied_at = 0
+        self._ends_at_last_time = 0
+        self._rest_until = 0.0
 
     async def step(self) -> None:
-        if (finished := sum(self._finished.values())) - self._tidied_at >= _ENDS_BETWEEN_TIDYING:
-            self._tidied_at = finished
+        started, ends = time.monotonic(), sum(self._finished.values())
+        if ends - self._ends_at_last_time >= _ENDS_BETWEEN_TIDYING and started >= self._rest_until:
+            self._ends_at_last_time = ends
             await self._database.tidy_queue()
+            self._rest_until = started + _REST_PER_SECOND_OF_TIDYING * (time.monotonic() - started)

@@ -15,7 +15,8 @@ _SURVEY = f"""
 _MAKE_DUE = f"""
     UPDATE shunter_queue SET stage = {due_stage("losses")} WHERE seq IN (
         SELECT seq FROM shunter_queue WHERE {IS_FUTURE} AND due_at <= ? ORDER BY due_at LIMIT {CLAIM_EFFORT})"""
-_LANES = f"{lanes('?1', '?2')} AND t.name IN (SELECT value FROM json_each(?3))"
+_LANES = f"""SELECT name, concurrency_room, rate_room, rate_frees_at
+    FROM ({lanes("?1", "?2", "IN (SELECT value FROM json_each(?3))")})"""
 # With many trains, a few jobs of each tell how far into any one of them a round can reach.
 _HORIZON = """
     SELECT q.rank FROM json_each(?2) lane CROSS JOIN shunter_queue q ON q.seq IN (

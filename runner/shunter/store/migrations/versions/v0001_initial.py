@@ -23,6 +23,7 @@ def upgrade() -> None:
     # The queue's rows live for moments, so it is vacuumed by how many died, not by its size.
     op.execute("""ALTER TABLE shunter_queue SET (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000,
         autovacuum_vacuum_cost_delay = 0, vacuum_truncate = false)""")
+    op.execute("ALTER INDEX shunter_queue_pkey SET (fillfactor = 45)")  # room for the entry that a claim adds
     driver = op.get_bind().connection.driver_connection
     assert driver is not None
     await_(driver.execute(routines.source()))  # SQLAlchemy takes one statement at a time

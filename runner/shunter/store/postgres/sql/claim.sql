@@ -11,10 +11,11 @@ DECLARE
     effort integer := 0;
     names text[];
     rooms bigint[];
+    heads bigint[];  -- starting there spares a second walk over the dead index entries in front
     any_rated boolean;
     horizon bigint;
     seen integer;
-    starting bigint[];
+    starting tid[];
     parking bigint[];
     round_started shunter_queue[];
 BEGIN
@@ -38,16 +39,17 @@ BEGIN
 
     LOOP
         SELECT array_agg(name) FILTER (WHERE room > 0), array_agg(room) FILTER (WHERE room > 0),
+            array_agg(head) FILTER (WHERE room > 0),
             bool_or(rate_room IS NOT NULL), least(ask_again_at, min(rate_frees_at) FILTER (WHERE rate_room <= 0))
-        INTO names, rooms, any_rated, ask_again_at
+        INTO names, rooms, heads, any_rated, ask_again_at
         FROM (SELECT *, least(slots, concurrency_room, rate_room) AS room
-              FROM ({lanes[source,moment]} AND t.name = ANY(known) OFFSET 0) lane OFFSET 0) lane;
+              FROM ({lanes[source,moment,= ANY(known)]}) lane OFFSET 0) lane;
 
         -- With many trains, a few jobs of each tell how far into any one of them this round can reach.
         horizon := NULL;
         IF cardinality(names) > 3 THEN
-            SELECT sample.rank INTO horizon FROM unnest(names) name, LATERAL (
-                SELECT q.rank FROM shunter_queue q WHERE q.stage = source AND q.train = name
+            SELECT sample.rank INTO horizon FROM unnest(names, heads) lane (name, head), LATERAL (
+                SELECT q.rank FROM shunter_queue q WHERE q.stage = source AND q.train = name AND q.rank >= head
                 ORDER BY q.rank LIMIT 2 * span / cardinality(names) + 1
             ) sample ORDER BY sample.rank OFFSET span - 1 LIMIT 1;
         END IF;
@@ -59,15 +61,16 @@ BEGIN
                 SELECT c.*, c.subject_key IS NULL OR c.seq = {head_of[c.subject_key]} AS may_start
                 FROM (
                     SELECT q.*, lane.ordinality AS lane, lane.room
-                    FROM unnest(names, rooms) WITH ORDINALITY lane (name, room), LATERAL (
-                        SELECT seq, rank, subject_key FROM shunter_queue
-                        WHERE stage = source AND train = lane.name AND rank <= horizon ORDER BY rank LIMIT span
+                    FROM unnest(names, rooms, heads) WITH ORDINALITY lane (name, room, head), LATERAL (
+                        SELECT ctid AS address, seq, rank, subject_key FROM shunter_queue
+                        WHERE stage = source AND train = lane.name AND rank BETWEEN lane.head AND horizon
+                        ORDER BY rank LIMIT span
                     ) q ORDER BY q.rank LIMIT span
                 ) c
             )
             SELECT (SELECT count(*) FROM candidate), ARRAY(SELECT seq FROM candidate WHERE NOT may_start), ARRAY(
-                SELECT seq FROM (
-                    SELECT seq, rank, room, row_number() OVER (PARTITION BY lane ORDER BY rank) AS place
+                SELECT address FROM (
+                    SELECT address, rank, room, row_number() OVER (PARTITION BY lane ORDER BY rank) AS place
                     FROM candidate WHERE may_start
                 ) placed WHERE place <= room ORDER BY rank LIMIT slots)
             INTO seen, parking, starting;
@@ -78,11 +81,11 @@ BEGIN
             WITH begun AS (
                 UPDATE shunter_queue q SET stage = {RUNNING}, worker = claimant, attempt = attempt + 1,
                     started_at = moment, holds = subject_key IS NOT NULL
-                WHERE seq = ANY(starting) RETURNING q AS job, rank
+                WHERE ctid = ANY(starting) RETURNING q AS job, rank
             )
             SELECT array_agg(job ORDER BY rank) INTO round_started FROM begun;
             started := started || round_started;
-            slots := slots - cardinality(starting);
+            slots := slots - coalesce(cardinality(round_started), 0);
 
             IF any_rated AND round_started IS NOT NULL THEN
                 PERFORM shunter_record_starts(round_started, moment);

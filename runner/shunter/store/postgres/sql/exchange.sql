@@ -4,7 +4,9 @@ BEGIN
     RETURN ARRAY(
         SELECT (q.seq, j.id, q.train, j.input, q.attempt, q.failures, q.losses, q.holds, q.started_at - q.due_at,
             j.scheduled_at, j.principal, j.roles, j.traceparent)::shunter_claimed
-        FROM unnest(started) q, LATERAL (SELECT * FROM shunter_jobs WHERE seq = q.seq LIMIT 1) j);
+        FROM unnest(started) q, LATERAL (
+            SELECT id, input, scheduled_at, principal, roles, traceparent FROM shunter_jobs WHERE seq = q.seq OFFSET 0
+        ) j);
 END $$;
 
 -- A procedure, so that it commits before it sends anything: a client that stalls cannot hold the queue's lock.

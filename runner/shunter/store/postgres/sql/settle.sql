@@ -46,12 +46,13 @@ BEGIN
         FROM gone WHERE state IS NOT NULL
     ), owed AS (
         INSERT INTO shunter_endings (seq, train, due_at, tries)
-        SELECT seq, train, moment, 0 FROM gone WHERE train = ANY(trains_with_on_end) AND state IS NOT NULL
+        SELECT seq, train, moment, 0 FROM gone
+        WHERE trains_with_on_end IS NOT NULL AND train = ANY(trains_with_on_end) AND state IS NOT NULL
     ), held AS (
         INSERT INTO shunter_queue (seq, rank, due_at, attempt, failures, losses, stage, holds, cancel_requested,
             direct, train, subject_key)
         SELECT seq, rank, due_at, attempt, 0, 0, {HELD}, true, false, false, train, subject_key
-        FROM gone WHERE holds AND state = 'failed' AND train = ANY(holding_trains)
+        FROM gone WHERE holding_trains IS NOT NULL AND train = ANY(holding_trains) AND holds AND state = 'failed'
     )
     SELECT array_agg(seq), array_agg(seq) FILTER (WHERE action IN {RETURNS}),
         array_agg(seq) FILTER (WHERE action = 'discarded'), array_agg(seq) FILTER (WHERE stage = {STAGED}),
