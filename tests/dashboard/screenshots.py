@@ -52,6 +52,7 @@ async def main(folder):
             await app.enqueue_many("customers.patch", [{"customer_id": n % 400} for n in range(2300)])
             jobs = vars(await yard.make_trouble(app))
             await yard.invent_a_past(app)
+            await app.runtime.throughput.record()
             await sign_in(page, url)
             for name, path in (LISTS | {f"job-{name}": f"jobs/{job_id}" for name, job_id in jobs.items()}).items():
                 await page.goto(url + path)

@@ -1,5 +1,6 @@
 """A search chooses among indexes as it goes. Whichever it takes, it finds what a plain scan would."""
 
+import itertools
 import random
 from uuid import UUID
 
@@ -109,3 +110,55 @@ async def test_every_filter_finds_the_same_jobs_as_a_scan_in_both_directions(dat
         assert await lookup.count(selection) == len(expected), selection
         assert await lookup.page(selection, limit, below=bound) == (older[:limit], len(older) > limit), selection
         assert await lookup.page(selection, limit, above=bound) == (newer[:limit], len(newer) > limit), selection
+
+
+BULK = 60_000
+# Jobs 1 to 3 are of a rare train, subject and owner. After them, odd jobs have ended and even ones wait.
+FILL = [
+    f"""INSERT INTO shunter_jobs
+        (seq, id, created_at, scheduled_at, priority, train, origin, principal, subject_key, input)
+    WITH RECURSIVE s (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s WHERE n < {BULK})
+    SELECT n, NEW_ID, n, n, 0, name, 'enqueue', name, name, ''
+    FROM (SELECT n, CASE WHEN n <= 3 THEN 'rare' ELSE 'common' END AS name FROM s) named""",
+    """INSERT INTO shunter_queue
+        (seq, rank, due_at, attempt, failures, losses, stage, holds, cancel_requested, direct, train)
+    SELECT seq, seq, 0, 0, 0, 0, CASE WHEN seq = 4 THEN 0 ELSE 2 END, false, false, false, train
+    FROM shunter_jobs WHERE seq % 2 = 0""",
+    """INSERT INTO shunter_outcomes (seq, train, state, attempt, finished_at, closed_at, error_code)
+    SELECT seq, train, CASE WHEN seq % 4 = 1 THEN 'failed' ELSE 'succeeded' END, 1, 0, CASE WHEN seq > 9 THEN 0 END,
+        CASE WHEN seq = 5 THEN 'worker_lost' WHEN seq % 4 = 1 THEN 'train_failed' END
+    FROM shunter_jobs WHERE seq % 2 = 1""",
+]
+ROWS_READ = "SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class WHERE relname ~ '^shunter_'"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("analyzed", ["when empty", "when full"])
+async def test_a_page_reads_little_of_a_large_database_whatever_the_statistics_say(database, monkeypatch, analyzed):
+    on_sqlite, work = database.single_writer, []
+    fill = [step.replace("NEW_ID", "printf('%032x', n)" if on_sqlite else "gen_random_uuid()") for step in FILL]
+    async with database.writes.borrow(unhurried=True) as link:
+        for step in ["ANALYZE", *fill] if analyzed == "when empty" else [*fill, "ANALYZE"]:
+            await link.driver.execute(step)
+    async with database.reads.borrow() as link:  # the pool lends the same one again
+        if on_sqlite:
+            await link.driver.set_progress_handler(lambda: work.append(10), 100)  # a row takes about ten steps
+        else:
+            execute = type(link.sql).execute
+
+            async def counting(sql, *arguments):
+                before = await link.driver.fetchval(ROWS_READ)
+                result = await execute(sql, *arguments)
+                work.append(await link.driver.fetchval(ROWS_READ) - before)
+                return result
+
+            monkeypatch.setattr(type(link.sql), "execute", counting)
+
+    parts = [{name: value} for name in ("train", "subject_key") for value in ("rare", "common")]
+    parts += [{}, {"until": to_datetime(9)}, {"since": to_datetime(9)}, {"error_code": ErrorCode.WORKER_LOST}]
+    for given, state, owner in itertools.product(parts, [None, *State], [None, "rare", "common"]):
+        work.clear()
+        selection = Selection(JobFilter(state=state, **given), owner, unhandled=state == State.FAILED)
+        await Lookup(database).page(selection, 50)
+        # A period ends somewhere within a block, which each of the filter's indexes may be followed through.
+        assert sum(work) < (5 << BLOCK_BITS if "until" in given else 10_000), selection
