@@ -140,6 +140,7 @@ class Runtime:
             Service("broadcaster", store.bell.broadcast, 3600, store.bell.has_unsent),
             Service("listener", store.bell.listen, 0.25),
             Service("reclaimer", Reclaimer(store, worker.lease, self.metrics).step, min(settings.lease / 8, 2)),
+            Service("stalled transactions", store.database.end_stalled_transactions, settings.database_timeout / 5),
             Service("sweeper", Sweeper(store, settings).step, min(settings.stale_staged_entry_timeout / 4, 30)),
             Service("pruner", Pruner(store, settings).step, min(shortest_retention / 2, 60)),
             Service("throughput", self.throughput.record, throughput.INTERVAL),

@@ -124,7 +124,8 @@ class Admission:
             raise
 
     async def _hook_and_commit(self, draft: Draft, instance: Train[Any, Any]) -> Accepted:
-        hook = HookRun(draft.train.name, HookTransaction(self.store), self.settings.max_queue_hook_duration)
+        limit = self.settings.max_queue_hook_duration
+        hook = HookRun(draft.train.name, HookTransaction(self.store, limit), limit)
         hook.include(draft)
         try:
             with HookTimer(self.metrics, draft.train.name) as timer:

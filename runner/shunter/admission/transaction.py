@@ -18,9 +18,10 @@ open_transactions: ContextVar[tuple["HookTransaction", ...]] = ContextVar("shunt
 
 
 class HookTransaction:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, hook_limit: float | None = None) -> None:
         self._store = store
         self._pool = store.database.hooks
+        self._idle_limit = hook_limit and self._pool.timeout and hook_limit + self._pool.timeout
         self._session: HookSession | None = None
         self._link: Link | None = None
         self._ended = False
@@ -92,6 +93,8 @@ class HookTransaction:
         link = await self.connect()
         try:
             with Deadline(link, self._pool.timeout):
+                if new and self._pool.timeout:  # other replicas' group commits may have to wait for these keys
+                    await link.limit_idling(self._pool.timeout)
                 await self._store.intake.write(link, new)
                 await link.commit()
         except Exception as error:
@@ -125,7 +128,7 @@ class HookTransaction:
         link = await self._pool.acquire()
         try:
             with Deadline(link, self._pool.timeout):
-                await link.begin()
+                await link.begin(idle_limit=self._idle_limit)
             if not self._ended:
                 self._link = link
         except Exception as error:

@@ -79,6 +79,9 @@ class Database(ABC):
     async def end_lease(self, worker: str) -> None:  # noqa: B027
         """Remove what `renew_lease` keeps outside the tables."""
 
+    async def end_stalled_transactions(self) -> None:  # noqa: B027
+        """Roll back, for any process, those that are past their `idle_limit`."""
+
     @abstractmethod
     async def broadcast(self, signals: set[str]) -> None:
         """Wake other processes. This is a hint that may get lost: everyone also polls."""

@@ -47,6 +47,9 @@ class Link(ABC):
         After `idle_limit` without a word the server rolls back, so a frozen or vanished process keeps no locks.
         """
 
+    async def limit_idling(self, seconds: float) -> None:  # noqa: B027
+        """Change the open transaction's `idle_limit`."""
+
     def for_session(self) -> Connection:
         """The connection as a session joins it. In SQLAlchemy's books it is begun, so the session cannot end it."""
         connection = self.sql.sync_connection

@@ -85,8 +85,8 @@ class Endings:
                 "on_end of %s failed %d times for job %s, and is given up.", job.row.train, _MOST_TRIES, job.row.id
             )
             return True
-        settings = self._admission.settings
-        hook = HookRun(job.row.train, HookTransaction(self._store), settings.max_queue_hook_duration, "on_end")
+        limit = self._admission.settings.max_queue_hook_duration
+        hook = HookRun(job.row.train, HookTransaction(self._store, limit), limit, "on_end")
         try:
             await hook.call(lambda: self._on_end(hook, job))
             await hook.commit()

@@ -1,6 +1,7 @@
 """Postgres, directly or through a pooler in transaction mode."""
 
 import asyncio
+import math
 import re
 import secrets
 from collections.abc import Sequence
@@ -28,6 +29,19 @@ _BEGIN_BY_INDEX = "BEGIN READ ONLY" + "".join(
     f"; SET LOCAL {name} = off"
     for name in ("jit", "enable_seqscan", "enable_bitmapscan", "enable_sort", "enable_incremental_sort")
 )
+# The server's own idle limit does not run in the middle of a statement, as between preparing and executing it.
+_END_STALLED_TRANSACTIONS = """
+    SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE datname = current_database() AND usename = current_user AND wait_event IN ('ClientRead', 'ClientWrite')
+        AND state_change + substring(application_name, '^shunter, idle limit ([0-9]+ms)$')::interval < now()"""
+
+
+def _idle_limit(seconds: float) -> str:
+    limit = f"{min(math.ceil(1000 * seconds), 2**31 - 1)}ms"
+    return (
+        f"SET LOCAL idle_in_transaction_session_timeout = '{limit}'; "
+        f"SET LOCAL application_name = 'shunter, idle limit {limit}'"
+    )
 
 
 class PostgresLink(Link):
@@ -44,8 +58,11 @@ class PostgresLink(Link):
         await self.driver.execute(
             "BEGIN; SET LOCAL client_connection_check_interval = 250"
             + ("; SET LOCAL lock_timeout = 100" if impatient else "")
-            + (f"; SET LOCAL idle_in_transaction_session_timeout = '{min(idle_limit, 3600):f}s'" if idle_limit else "")
+            + (f"; {_idle_limit(idle_limit)}" if idle_limit else "")
         )
+
+    async def limit_idling(self, seconds: float) -> None:
+        await self.driver.execute(_idle_limit(seconds))
 
     async def commit(self) -> None:
         if await self.driver.execute("COMMIT") != "COMMIT":
@@ -150,6 +167,10 @@ class Postgres(Database):
         counted_from = func.greatest(workers.c.renewed_at, func.date_part("epoch", func.pg_postmaster_start_time()))
         ended = await self.write(delete(workers).where(counted_from + workers.c.lease < NOW).returning(workers.c.id))
         return [row.id for row in ended]
+
+    async def end_stalled_transactions(self) -> None:
+        async with self.writes.borrow() as link:
+            await link.driver.execute(_END_STALLED_TRANSACTIONS)
 
     async def broadcast(self, signals: set[str]) -> None:
         async with self.hot.borrow() as link:
