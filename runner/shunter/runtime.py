@@ -108,6 +108,7 @@ class Runtime:
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
         """Run the background services, and when the block ends, drain the worker."""
+        self.store.intake.local_worker = self.worker
         tasks = [self.worker.in_clean_context(service.run()) for service in self.services]
         try:
             yield

@@ -48,15 +48,15 @@ async def read(
     train: TrainSpec, given: object, caller: Caller, options: Options, origin: Origin, settings: Settings
 ) -> Draft:
     """`given` is JSON as bytes, an instance of the train's model, or anything that can be written as JSON."""
-    body = as_json(given)
-    if len(body) > settings.max_input_json_bytes:
-        raise InputTooLarge(train.name, len(body), settings.max_input_json_bytes)
     try:
-        if body is not given and isinstance(given, train.input_model):
-            input, stored = train.input.accept_instance(given, settings.max_stored_input_bytes)
+        if type(given) is bytes or not isinstance(given, train.input_model):
+            input, stored = train.input.accept(_under_cap(train, given, settings), settings.max_stored_input_bytes)
         else:
-            input, stored = train.input.accept(body, settings.max_stored_input_bytes)
+            input, stored = train.input.accept_instance(given, settings.max_stored_input_bytes)
+            if len(stored) > settings.max_input_json_bytes:  # otherwise its JSON, which is no longer, need not be made
+                _under_cap(train, given, settings)
     except TooLarge as overflow:
+        _under_cap(train, given, settings)
         raise InputTooLarge(train.name, overflow.size, settings.max_stored_input_bytes) from None
     if train.authorizes_input:
         await authorize_input(train, caller, input)
@@ -69,6 +69,12 @@ async def read(
         caller.parent_id, caller.traceparent,
     )  # fmt: skip
     return Draft(train, caller, input, job)
+
+
+def _under_cap(train: TrainSpec, given: object, settings: Settings) -> bytes:
+    if len(body := as_json(given)) > settings.max_input_json_bytes:
+        raise InputTooLarge(train.name, len(body), settings.max_input_json_bytes)
+    return body
 
 
 def key_digest(*parts: str) -> bytes:

@@ -36,7 +36,7 @@ def head_of(subject_key: str) -> str:
 
 
 def lanes(stage: str, now: str, among: str = "IS NOT NULL") -> str:
-    """Each unpaused train with jobs at a stage: how many more its limits let start (NULL is any), and its first rank."""
+    """Each unpaused train with jobs at a stage: its first rank, and the room that its limits leave, if any."""
     window = f"FROM shunter_starts s WHERE s.train = t.name AND s.at > {now} - t.rate_seconds"
     return f"""
         WITH headed AS MATERIALIZED (

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from sqlalchemy import bindparam, case, delete, func, select, update
 from sqlalchemy.orm import make_transient
@@ -15,7 +15,7 @@ from shunter.store.bell import WORK, Bell
 from shunter.store.database import Database
 from shunter.store.fragments import NOW
 from shunter.store.pool import Link
-from shunter.store.records import NewJob, Stage
+from shunter.store.records import Exchange, NewJob, Stage
 from shunter.store.tables import jobs, outcomes, queue
 
 _INSERT_CHUNK = 2000
@@ -33,6 +33,12 @@ class _Bundle(NamedTuple):
     objects: Sequence[object]
 
 
+class LocalWorker(Protocol):
+    def is_waiting_for(self, job: NewJob) -> bool: ...
+
+    async def write_and_claim(self, job: NewJob) -> Exchange: ...
+
+
 class Intake:
     def __init__(self, database: Database, bell: Bell, metrics: Metrics) -> None:
         self._database = database
@@ -41,6 +47,7 @@ class Intake:
         self._lone_jobs = Batcher(self._commit_lone_jobs, lambda job: len(job.input))
         self._bundles = Batcher(self._commit_bundles, lambda bundle: sum(len(job.input) for job in bundle.jobs))
         self._confirmations = Batcher(self._confirm)
+        self.local_worker: LocalWorker | None = None
 
     def add(self, job: NewJob) -> asyncio.Future[int | None]:
         """Join the group commit. Gives the job's `seq`, or None if its idempotency key is taken."""
@@ -76,6 +83,13 @@ class Intake:
             self._bell.ring(WORK)
 
     async def _commit_lone_jobs(self, new: list[NewJob]) -> Sequence[int | None]:
+        if len(new) == 1 and self.local_worker and self.local_worker.is_waiting_for(job := new[0]):
+            result = await self.local_worker.write_and_claim(job)
+            if any(claimed.seq in result.arrived for claimed in result.claimed):
+                self._metrics.enqueued[job.train,] += 1  # and nobody needs waking
+            elif result.arrived[0] is not None:
+                self.announce(new)
+            return result.arrived
         async with self._database.hot.borrow(transaction=self._database.single_writer) as link:
             seqs = await self._database.insert(link, new)
         self.announce([job for job, seq in zip(new, seqs, strict=True) if seq is not None])

@@ -110,6 +110,7 @@ class Demand(NamedTuple):
     trains: Sequence[str]
     slots: int
     takes_suspect: bool
+    arrivals: Sequence[NewJob] = ()  # to write first, in the same commit
 
 
 class Exchange(NamedTuple):
@@ -117,6 +118,7 @@ class Exchange(NamedTuple):
     overruled: Sequence[int]  # jobs that were cancelled instead of going back to the queue
     claimed: Sequence[Claimed]
     due_in: float | None  # when to ask again, if it is known
+    arrived: Sequence[int | None] = ()  # as `insert` gives them
 
 
 class Signals(Protocol):

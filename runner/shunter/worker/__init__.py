@@ -23,7 +23,17 @@ from shunter.schedules import Schedules
 from shunter.store.bell import CANCEL, WORK
 from shunter.store.cluster import Member
 from shunter.store.lifecycle import verdict_on
-from shunter.store.records import RETURNS, SUSPECT_AFTER_LOSSES, Action, Claimed, Demand, NewJob, Stage, Verdict
+from shunter.store.records import (
+    RETURNS,
+    SUSPECT_AFTER_LOSSES,
+    Action,
+    Claimed,
+    Demand,
+    Exchange,
+    NewJob,
+    Stage,
+    Verdict,
+)
 from shunter.worker.attempt import Attempt, Stop
 from shunter.worker.lease import Lease
 from shunter.worker.pooled import PooledClaims
@@ -77,6 +87,7 @@ class Worker:
         pooled = admission.catalog.pooled
         self.pooled = PooledClaims(self.store, pooled, pool_size(self.settings), self.running) if pooled else None
         self._metrics = admission.metrics
+        self._exchanging = asyncio.Lock()
         self._ended: deque[Attempt] = deque()
         self._suspect: Attempt | None = None
         self._resting_until: dict[str, float] = {}
@@ -92,13 +103,30 @@ class Worker:
 
     async def exchange(self) -> float | None:
         """The worker's one step. Gives the time until there may be more to do."""
-        if time.monotonic() >= self._reconcile_at:
-            await self._release_unknown_jobs()
-        ended = self._take_ended()
-        demand = self._demand(freed=sum(not attempt.direct for attempt in ended))
-        if not ended and not demand.slots:
-            self._note_if_idle()
-            return None
+        async with self._exchanging:
+            if time.monotonic() >= self._reconcile_at:
+                await self._release_unknown_jobs()
+            ended = self._take_ended()
+            demand = self._demand(freed=sum(not attempt.direct for attempt in ended))
+            result = await self._exchange(ended, demand) if ended or demand.slots else Exchange((), (), (), None)
+        if self._ended or 0 < len(result.claimed) == demand.slots or (result.due_in is not None and result.due_in <= 0):
+            return 0
+        self._note_if_idle()
+        return result.due_in and max(result.due_in, _SHORTEST_NAP)
+
+    def is_waiting_for(self, job: NewJob) -> bool:
+        busy = self._exchanging.locked() or self._ended or self.slots_in_use >= self.slots
+        return not (busy or self.pooled) and job.stage == Stage.READY and job.train in self.trains
+
+    async def write_and_claim(self, job: NewJob) -> Exchange:
+        """A lone job that arrives at an idle worker is committed and claimed at once, which saves it a commit."""
+        async with self._exchanging:
+            result = await self._exchange([], self._demand(freed=0)._replace(arrivals=[job]))
+        if len(result.claimed) > 1 or (result.due_in is not None and result.due_in < self.settings.poll_interval):
+            self.wakeup.set()
+        return result
+
+    async def _exchange(self, ended: list[Attempt], demand: Demand) -> Exchange:
         lease_losses = self.lease.losses
         try:
             verdicts = [attempt.verdict for attempt in ended]
@@ -108,16 +136,12 @@ class Worker:
             raise
         self._forget(ended, result.stale)
         if started := [self._take_on(job) for job in result.claimed]:
-            self.loop.call_soon(self._launch, started)  # so that the next exchange is on its way before they run
+            # Not at once, so that the next exchange, or a caller's answer, is on its way before they run.
+            self.loop.call_soon(self._launch, started, context=self._context)
         if lease_losses != self.lease.losses or not self.lease.valid or self.draining:
             for attempt in started:
                 attempt.stop(Stop.SHUTDOWN if self.draining else Stop.LEASE)
-
-        if self._ended or (started and len(started) == demand.slots):
-            return 0
-        if result.due_in is None or result.due_in > 0:
-            self._note_if_idle()
-        return result.due_in and max(result.due_in, _SHORTEST_NAP)
+        return result
 
     async def run_direct(self, job: NewJob) -> Attempt | None:
         """Write a job as running here, and run it. None if its idempotency key is taken."""

@@ -151,12 +151,13 @@ class Postgres(Database):
 
     async def _exchange(self, verdicts: Sequence[Verdict], demand: Demand | None) -> Exchange:
         async with self.hot.borrow() as link:
-            stale, overruled, claimed, due_in = await link.driver.fetchrow(
-                "CALL shunter_exchange($1, $2, $3, $4, $5, NULL, NULL, NULL, NULL)",
+            stale, overruled, claimed, due_in, arrived = await link.driver.fetchrow(
+                "CALL shunter_exchange($1, $2, $3, $4, $5, $6, NULL, NULL, NULL, NULL, NULL)",
                 verdicts,
-                *(demand or (None, None, 0, False)),
+                *(demand or (None, None, 0, False, ())),
             )
-        return Exchange(stale or (), overruled or (), [tuple.__new__(Claimed, job) for job in claimed or ()], due_in)
+        jobs = [tuple.__new__(Claimed, job) for job in claimed or ()]
+        return Exchange(stale or (), overruled or (), jobs, due_in, arrived or ())
 
     async def renew_lease(self, worker: str, *, first: bool = False) -> bool:
         renewal = update(workers).where(workers.c.id == worker).values(renewed_at=NOW).returning(workers.c.id)

@@ -99,9 +99,10 @@ class Sqlite(Database):
 
     async def exchange(self, verdicts: Sequence[Verdict], demand: Demand | None) -> Exchange:
         async with self.transaction() as link:
+            arrived = await insert(link.driver, demand.arrivals) if demand and demand.arrivals else ()
             stale, overruled = await settle(link.driver, verdicts) if verdicts else ((), ())
             claimed, due_in = await claim(link.driver, demand) if demand and demand.slots else ((), None)
-        return Exchange(stale, overruled, claimed, due_in)
+        return Exchange(stale, overruled, claimed, due_in, arrived)
 
     async def renew_lease(self, worker: str, *, first: bool = False) -> bool:
         if first:

@@ -12,12 +12,17 @@ END $$;
 -- A procedure, so that it commits before it sends anything: a client that stalls cannot hold the queue's lock.
 CREATE PROCEDURE shunter_exchange(
     verdicts shunter_verdict[], claimant text, known text[], slots integer, takes_suspect boolean,
-    INOUT stale bigint[], INOUT overruled bigint[], INOUT claimed shunter_claimed[], INOUT due_in float8
+    arrivals shunter_new_job[],
+    INOUT stale bigint[], INOUT overruled bigint[], INOUT claimed shunter_claimed[], INOUT due_in float8,
+    INOUT arrived bigint[]
 ) LANGUAGE plpgsql AS $$
 DECLARE
     settled record;
     claim record;
 BEGIN
+    IF cardinality(arrivals) > 0 THEN
+        arrived := shunter_insert_jobs(arrivals);
+    END IF;
     IF claimant IS NULL THEN
         PERFORM pg_advisory_xact_lock({QUEUE_LOCK});  -- these verdicts may be on jobs that a claim could take
     END IF;
