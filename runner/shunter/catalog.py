@@ -77,6 +77,11 @@ class TrainSpec:
         """Whether HTTP callers are kept from running it directly, which would skip its hook and its key."""
         return (self.has_hook or self.has_subject) and not self.policy.direct_run
 
+    @property
+    def executor_name(self) -> str:
+        executor = self.policy.executor
+        return "remote" if isinstance(executor, Remote) else executor or ("async" if self.is_async else "thread")
+
     @cached_property
     def input_schema(self) -> dict[str, Any]:
         try:

@@ -85,6 +85,9 @@ class Metrics:
         self.finished = Counter("shunter_jobs_finished", "Jobs that ended.", "train", "state")
         self.retries = Counter("shunter_job_retries", "Failed attempts that will be tried again.", "train")
         self.attempts_lost = Counter("shunter_attempts_lost", "Attempts whose worker was lost.", "train")
+        self.attempts_undelivered = Counter(
+            "shunter_attempts_undelivered", "Attempts that no runner or pool process took.", "train"
+        )
         self.refusals = Counter("shunter_refusals", "Requests that were refused.", "train", "reason")
         self.leases_lost = Counter("shunter_leases_lost", "Times that this process lost its lease.")
         self.schedule_ticks = Counter("shunter_schedule_ticks", "Ticks of schedules.", "schedule", "outcome")
@@ -104,7 +107,7 @@ class Metrics:
 
     def start_at_zero(self, train: str) -> None:
         """A series that first appears at 1 has no rate, so the first failure would raise no alert."""
-        for counter in (self.enqueued, self.retries, self.attempts_lost):
+        for counter in (self.enqueued, self.retries, self.attempts_lost, self.attempts_undelivered):
             counter[train,] += 0
         for state in ("succeeded", "failed", "cancelled"):
             self.finished[train, state] += 0

@@ -36,15 +36,12 @@ async def app(shared_database, runner):
         yield app
 
 
-@pytest.fixture(params=trains.KINDS)
+# The quick run has each executor once, and so relays both a plain def and an async one.
+@pytest.fixture(
+    params=[pytest.param(k, marks=pytest.mark.slow) if k in ("process-async", "remote") else k for k in trains.KINDS]
+)
 def kind(request):
     return request.param
-
-
-# Each stop costs a pool process, so the quick run leaves out one of the two kinds that have one.
-stops = pytest.mark.parametrize(
-    "kind", [pytest.param(kind, marks=[pytest.mark.slow] * (kind == "process-async")) for kind in trains.KINDS]
-)
 
 
 async def test_the_output_is_the_jobs(app, kind):
@@ -159,14 +156,12 @@ async def test_the_bus_runs_a_train_with_no_job(app, kind):
         await app.bus.run(f"{kind}.raises", {"text": "key"})
 
 
-@stops
 async def test_a_timeout_reaches_the_train(app, kind, folder):
     job = await outcome(app, f"{kind}.waits_briefly", folder.order())
     assert job.error.code == "train_timeout"
     assert folder.events[1:] == ["cancelled True"]
 
 
-@stops
 async def test_a_cancel_reaches_the_train_within_a_second(app, kind, folder):
     job = await app.enqueue(f"{kind}.waits", folder.order())
     await folder.started()
@@ -175,7 +170,6 @@ async def test_a_cancel_reaches_the_train_within_a_second(app, kind, folder):
     assert (await ended(app, job)).state == "cancelled"
 
 
-@stops
 async def test_a_subject_is_held_until_the_work_has_really_stopped(app, kind, folder):
     first = await app.enqueue(f"{kind}.stubborn", folder.order(subject=kind))
     pid = await folder.started()

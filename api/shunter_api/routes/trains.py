@@ -24,6 +24,7 @@ class TrainInfo:
     must_be_queued: bool
     concurrency: int | None
     rate: tuple[int, float] | None
+    executor: str  # async, thread, process or remote
 
 
 @dataclass
@@ -67,6 +68,7 @@ async def list_trains(asked: Anyone) -> Response:
             train.must_be_queued,
             train.policy.concurrency,
             train.policy.rate,
+            train.executor_name,
         )
         for train in await usable_trains(asked.runtime, asked.caller)
     ]

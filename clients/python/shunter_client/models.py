@@ -136,6 +136,8 @@ class TrainInfo(TrainStatus):
     concurrency: int | None = None
     rate: tuple[int, float] | None = None
     """So many starts in so many seconds."""
+    executor: str | None = None
+    """Where it runs: async, thread, process or remote."""
 
 
 class Limits(BaseModel):

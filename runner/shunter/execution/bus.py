@@ -26,10 +26,11 @@ class TrainBus:
         self._catalog = app.trains
         self._on_the_loop, self._on_threads = LocalExecutor(), ThreadExecutor()
         self._pool: ProcessPool | None = None
+        self.keeps_trains_here = False  # a sandbox's fakes reach neither a pool process nor a runner
         self.detached_run: Callable[[], DetachedRun] = DetachedRun
 
     def executor_of(self, train: TrainSpec) -> Executor:
-        if (kind := train.policy.executor) and isinstance(kind, Remote):
+        if isinstance(kind := train.policy.executor, Remote) and not self.keeps_trains_here:
             from shunter.execution.remote.executor import RemoteExecutor  # most apps never need its libraries
 
             return RemoteExecutor(kind, self._app)
@@ -37,7 +38,7 @@ class TrainBus:
 
     def executor_here(self, train: TrainSpec) -> Executor:
         """For a train that has been handed to this process, and so is not handed on."""
-        if train.policy.executor == "process" and not self.in_pool_process:
+        if train.policy.executor == "process" and not (self.in_pool_process or self.keeps_trains_here):
             return self._processes()
         return self._on_the_loop if train.is_async else self._on_threads
 

@@ -16,14 +16,19 @@ class PooledClaims:
     def __init__(self, store: Store, trains: Collection[str], processes: int, running: set[Attempt]) -> None:
         self._store = store
         self._trains = frozenset(trains)
-        self._processes = processes
+        self.processes = processes
         self._running = running
+
+    @property
+    def busy(self) -> int:
+        """Direct runs that wait for a process count too. May be read from any thread."""
+        return sum(attempt.train.name in self._trains for attempt in self._running.copy())
 
     async def exchange(self, verdicts: Sequence[Verdict], demand: Demand) -> Exchange:
         exchange = self._store.lifecycle.exchange
         pooled = [train for train in demand.trains if train in self._trains]
         others = [train for train in demand.trains if train not in self._trains]
-        free = max(self._processes - sum(attempt.train.name in self._trains for attempt in self._running), 0)
+        free = max(self.processes - self.busy, 0)
         if not pooled or free >= demand.slots:
             return await exchange(verdicts, demand)
         if not others:
