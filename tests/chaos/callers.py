@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from shunter_client import AsyncClient, errors
 
-_FIRST_PATIENCE = 3.0
+_FIRST_PATIENCE = 3.0  # less than a freeze. It doubles, or a slow machine would do nothing but repeats
 # The last two leave no job and a free key. A replica that was frozen in the middle of a hook gives them.
 _WORTH_REPEATING = (TimeoutError, errors.Unavailable, errors.QueuedWorkCancelled, errors.QueueHookTimeout)
 
@@ -77,12 +77,13 @@ class Callers:
                 self._record.note("cancelled", order.key, job.id)
 
     async def _until_answered(self, order, request, api, folded):
-        tries = 0
+        tries = timeouts = 0
         while True:
             try:
-                async with asyncio.timeout(_FIRST_PATIENCE + tries):
+                async with asyncio.timeout(_FIRST_PATIENCE * 2**timeouts):
                     return await request(self._clients[(api + tries) % 2, folded])
             except _WORTH_REPEATING as error:
                 self._record.note("retried", order.key, detail=getattr(error, "code", "timeout"))
                 await asyncio.sleep(random.uniform(0.1, 0.3) * min(tries, 4))
                 tries += 1
+                timeouts += isinstance(error, TimeoutError)

@@ -15,7 +15,7 @@ from tests.support.processes import Process
 
 _SETTINGS = {"lease": LEASE, "shutdown_grace": 1, "stale_staged_entry_timeout": 5}
 _TIME_TO_EXIT = 30
-_CRASHES_IN_A_LOG = ("The background service", "Background work failed", "was never retrieved")
+_CRASHES_IN_A_LOG = ("The background service", "Background work failed", "A request failed", "was never retrieved")
 
 
 class Member:
@@ -113,7 +113,9 @@ class Fleet:
         with ExitStack() as stack:
             members = {}
             for name in APIS + WORKERS:
-                command = ["serve", app, "--no-worker"] if name in APIS else ["worker", app]
+                command = ["worker" if name in WORKERS else "serve", app]
+                if name == APIS[0]:  # the other also runs jobs, as it does by default
+                    command.append("--no-worker")
                 log, variables = record.path.with_name(f"{name}.log"), {VARIABLE: str(record.path)}
                 process = Process(command, log, env=variables, database_url=database_url, **_SETTINGS)
                 members[name] = Member(name, process, record)

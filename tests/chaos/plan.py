@@ -56,8 +56,10 @@ def bursts(seed, jobs):
     while jobs > 0:
         (train,) = dice.choices(list(_MIX), [share for share, _ in _MIX.values()])
         subject = f"subject-{dice.randrange(_SUBJECTS)}" if dice.random() < _MIX[train][1] else None
-        orders = [_order(dice, f"key-{next(numbers)}", train, subject) for _ in range(dice.randint(2, 16))]
-        planned.append(Burst(orders, dice.randrange(2), dice.random() < 0.95, bool(subject) and dice.random() < 0.3))
+        folded, in_turn = dice.random() < 0.85, bool(subject) and dice.random() < 0.3
+        size = dice.randint(2, 40 if folded and not in_turn else 6)
+        orders = [_order(dice, f"key-{next(numbers)}", train, subject) for _ in range(size)]
+        planned.append(Burst(orders, dice.randrange(2), folded, in_turn))
         jobs -= sum(not order.refused for order in orders)
     return planned
 
@@ -72,7 +74,7 @@ def _order(dice, key, train, subject):
         seconds=seconds,
         delay=dice.uniform(0, 3) if train == "plain" and dice.random() < 0.05 else 0.0,
         refused=train in ("hooked", "transacting", "deferred") and dice.random() < 0.05,
-        twice=dice.random() < 0.03,
+        twice=dice.random() < 0.02,
         cancelled=dice.random() < (0.1 if seconds > 1 else 0.005),
     )
 

@@ -14,7 +14,7 @@ from tests.chaos.history import History
 from tests.chaos.record import Record
 from tests.support.postgres import Cluster
 
-_BURSTS_AT_ONCE = 400
+_BURSTS_AT_ONCE = 100
 _STALL = 60.0
 _LOSING_COMMITS = {"synchronous_commit": "off", "wal_writer_delay": "10s"}
 
