@@ -30,6 +30,10 @@ class Tally:
     def all_ran(self, numbers: range) -> bool:
         return self.runs.find(b"\0", numbers.start, numbers.stop) < 0
 
+    def highest_run(self) -> int:
+        """The highest number that ran once, or -1."""
+        return self.runs.rfind(b"\1", 0, CAPACITY)
+
     def starts(self, numbers: range) -> list[float]:
         """When those of these jobs that ran began, by `time.monotonic`, which all processes share."""
         return [moment for moment in self.started_at[numbers.start : numbers.stop] if moment]

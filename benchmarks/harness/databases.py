@@ -66,8 +66,7 @@ class Postgres(Database):
     def __init__(self, server: PostgresServer, template: str = "template0") -> None:
         self.server, self.name = server, f"bench_{uuid4().hex}"
         self.url = server.cluster.url(self.name)
-        server.column(f"CREATE DATABASE {self.name} TEMPLATE {template}")
-        server.column("CHECKPOINT")
+        server.column(f"CREATE DATABASE {self.name} TEMPLATE {template} STRATEGY file_copy")
 
     def column(self, sql: str) -> list[Any]:
         return self.server.column(sql, self.name)

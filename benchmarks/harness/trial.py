@@ -189,7 +189,8 @@ class Trial:
         contents, system = self.contents, self.system
         numbers, jobs = self._work()
         if contents.accepted:
-            stored = set(map(plain_id, self.database.column(f"SELECT {system.id_column} FROM {system.jobs}")))
+            past_ballast = f"SELECT {system.id_column} FROM {system.jobs} ORDER BY 1 DESC LIMIT {max(jobs, 0)}"
+            stored = set(map(plain_id, self.database.column(past_ballast)))
             require(0, len(set(map(plain_id, contents.accepted)) - stored), "Accepted jobs that are missing")
             require(len(contents.accepted), len(set(contents.accepted)), "Distinct ids given out")
         # wrk hangs up on its last requests, so a few jobs may be stored whose answer nobody read.

@@ -10,9 +10,9 @@ from benchmarks.rows.against_peers import DRAINED_JOBS, drain, enqueue
 
 
 def start_large(trial: Trial) -> int:
-    """Returns the order number of the first job that waits."""
+    """About a million are still waiting in the drain's last round. Returns the first waiting order's number."""
     size = trial.scaled(MILLION)
-    trial.start_from(add_ballast, size, size)
+    trial.start_from(add_ballast, size, size + trial.rounds[-1] * trial.scaled(DRAINED_JOBS))
     return size
 
 
@@ -26,10 +26,11 @@ def enqueue_1m(trial: Trial) -> Iterator[float]:
 @row("Drain, 1M jobs waiting and 1M in history", baseline=("small database", drain), goal=0.8)
 def drain_1m(trial: Trial) -> Iterator[float]:
     """The queue never empties here, so the clock stops when the last of the timed jobs starts."""
+    first = start_large(trial)
     for _ in trial.rounds:
-        first = start_large(trial)
         timed = range(first, first + trial.scaled(DRAINED_JOBS))
         with trial.worker() as worker:
             worker.wait_until(partial(trial.tally.all_ran, timed), "the timed jobs had run")
+        first = trial.tally.highest_run() + 1
         starts = trial.tally.starts(timed)
         yield len(timed) / (max(starts) - min(starts))
