@@ -1,6 +1,7 @@
 import asyncio
 import signal
-from contextlib import suppress
+import sqlite3
+from contextlib import closing, suppress
 from uuid import UUID
 
 import httpx
@@ -36,6 +37,21 @@ async def test_sigterm_answers_a_long_poll_and_lets_running_jobs_finish(scene, s
     async with scene.observer(sqlite_url) as app:
         assert outcomes(await app.job(UUID(location.rpartition("/")[2]))) == ["succeeded"]
         assert len(await app.runtime.store.cluster.members()) == 1
+
+
+async def test_a_request_that_outlasts_the_grace_is_told_to_try_again_and_leaves_no_job(start, sqlite_url):
+    server = await asyncio.to_thread(
+        start("serve", "tests.apps.hooks:app", database_url=sqlite_url, shutdown_grace=0.1).ready
+    )
+    async with client_of(server) as client:
+        stuck = asyncio.create_task(client.post("/v1/trains/stuck/enqueue"))
+        await eventually(lambda: server.client().get("/v1/jobs").json()["items"])
+        server.signal(signal.SIGTERM)
+        answer = await stuck
+    assert (answer.status_code, "retry-after" in answer.headers) == (503, True)
+    assert await exit_code(server) == 0
+    with closing(sqlite3.connect(sqlite_url.removeprefix("sqlite:///"))) as database:
+        assert database.execute("SELECT count(*) FROM shunter_jobs").fetchone() == (0,)
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """The front door. It authenticates before anything reads a body, sheds overload, and answers every error."""
 
+import asyncio
 import logging
 import time
 
@@ -7,6 +8,7 @@ import msgspec
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from shunter import App
+from shunter.background import ShuttingDown
 from shunter.errors import ShunterError, Unavailable
 from shunter.logs import current_request_id
 from shunter.principal import Caller
@@ -46,6 +48,11 @@ class Gateway:
             await self._refuse(call, refusal)
         except CallerLeft:
             call.status = _CALLER_LEFT
+        except asyncio.CancelledError:
+            if self._app.is_running and not self._app.runtime.shutdown.begun:
+                raise
+            call.must_close = True  # the grace is over, and the server's own 500 would not be tried again
+            await self._refuse(call, ShuttingDown())
         except Exception:
             log.exception("A request failed.")
             await self._refuse(call, problems.InternalError())
