@@ -34,7 +34,7 @@ def parse_arguments() -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("rows", nargs="*", metavar="ROW", help="default: all")
+    add("rows", nargs="*", metavar="ROW", help="default: all but the soak")
     add("--only", nargs="+", choices=SYSTEMS, default=SYSTEMS, metavar="SYSTEM", help=", ".join(SYSTEMS))
     add("--rounds", type=int, metavar="N", help="measurements behind each median (default: 3)")
     add("--quick", action="store_true", help="one short round on a tenth of the jobs: a check, not a measurement")
@@ -77,7 +77,7 @@ def main() -> int:
         session = Session(postgres, Path(folder), arguments.rounds, arguments.quick, dict(arguments.set))
         setup = describe(session, python)
         print(f"{setup}\nColumns: median, range, peak memory of the largest process.\n", flush=True)
-        for name in arguments.rows or ROWS:
+        for name in arguments.rows or [name for name, row in ROWS.items() if not row.only_when_named]:
             results.append(run_row(ROWS[name], session, systems))
             print(as_text(results[-1]), flush=True)
 

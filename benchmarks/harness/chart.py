@@ -20,7 +20,7 @@ def as_svg(results: Sequence[Result]) -> str:
     shown = [result for result in results if result.row.peers and result.ratio()]
     width, height = COLUMNS * PANEL_WIDTH, -(-len(shown) // COLUMNS) * PANEL_HEIGHT
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" viewBox="0 0 {width} {height}" role="img">',
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}">',
         "<title>Shunter beside other job queues on one Postgres</title>",
         f"<style>{STYLE}</style>",
         '<rect class="page" width="100%" height="100%"/>',

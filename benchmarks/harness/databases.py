@@ -5,7 +5,7 @@ import shutil
 import sqlite3
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import Any, Self
 from uuid import uuid4
@@ -31,6 +31,14 @@ class Database(ABC):
     @abstractmethod
     def tidy(self) -> None:
         """Do now the upkeep that a bulk load would otherwise set off during a measurement."""
+
+    @abstractmethod
+    def old_snapshot(self) -> AbstractContextManager[None]:
+        """Another connection keeps a snapshot for the length of the block, as a backup or a long report does."""
+
+    @abstractmethod
+    def churned_bytes(self) -> int:
+        """The size of what an old snapshot swells: Postgres's queue table and its indexes, or SQLite's log."""
 
     @abstractmethod
     def copy(self) -> Self: ...
@@ -75,6 +83,19 @@ class Postgres(Database):
         self.column("VACUUM ANALYZE")
         self.column("CHECKPOINT")
 
+    @contextmanager
+    def old_snapshot(self) -> Iterator[None]:
+        run = self.server.runner.run
+        connection = run(asyncpg.connect(self.url))
+        try:
+            run(connection.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT FROM shunter_trains"))
+            yield
+        finally:
+            run(connection.close())
+
+    def churned_bytes(self) -> int:
+        return int(self.value("SELECT pg_total_relation_size('shunter_queue')"))
+
     def copy(self) -> Self:
         self.server.disconnect(self.name)
         return type(self)(self.server, template=self.name)
@@ -97,6 +118,16 @@ class Sqlite(Database):
 
     def tidy(self) -> None:
         self.column("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    @contextmanager
+    def old_snapshot(self) -> Iterator[None]:
+        with closing(sqlite3.connect(self.path, isolation_level=None)) as connection:
+            connection.execute("BEGIN")
+            connection.execute("SELECT count(*) FROM shunter_trains").fetchall()
+            yield
+
+    def churned_bytes(self) -> int:
+        return self.path.with_name(f"{self.path.name}-wal").stat().st_size
 
     def copy(self) -> Self:
         self.tidy()

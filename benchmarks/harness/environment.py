@@ -45,7 +45,7 @@ def prepare_environment() -> None:
     print(f"Installing the peers into {VENV.name} ...", file=sys.stderr)
     if not PYTHON.exists() or version_of(PYTHON) != version_of(python):
         subprocess.run([python, "-m", "venv", "--clear", VENV], check=True)
-    editable = [f"--editable={project}" for project in PROJECTS if (project / "pyproject.toml").exists()]
+    editable = [f"--editable={project}" for project in PROJECTS]
     pins = [f"--constraint={CONSTRAINTS}"] if CONSTRAINTS.exists() else []
     subprocess.run([PYTHON, "-m", "pip", "install", "--quiet", "-r", REQUIREMENTS, *pins, *editable], check=True)
     stamp.write_text(wanted)

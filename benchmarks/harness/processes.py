@@ -5,6 +5,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import IO
 
 from benchmarks.harness.environment import PYTHON, ROOT
@@ -14,6 +15,11 @@ PATIENCE_SECONDS = 60
 
 class BenchmarkError(Exception):
     """A measurement cannot be trusted, so there is no figure for it."""
+
+
+def cpu_seconds(pid: int | str) -> float:
+    """The processor time that a process's living threads have used."""
+    return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
 
 
 class Process:

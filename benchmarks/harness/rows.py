@@ -24,6 +24,7 @@ class Row:
     baseline: tuple[str, Measure] | None
     goal: float | None
     at_most: float | None
+    only_when_named: bool
 
     @property
     def name(self) -> str:
@@ -41,6 +42,7 @@ def row(
     baseline: tuple[str, Measure] | None = None,
     goal: float | None = None,
     at_most: float | None = None,
+    only_when_named: bool = False,
 ) -> Callable[[Measure], Measure]:
     """Register a function that is given a `Trial` on an empty database and yields a figure per round.
 
@@ -50,7 +52,7 @@ def row(
     """
 
     def register(measure: Measure) -> Measure:
-        added = Row(measure, title, unit, peers, baseline, goal, at_most)
+        added = Row(measure, title, unit, peers, baseline, goal, at_most, only_when_named)
         ROWS[added.name] = added
         return measure
 

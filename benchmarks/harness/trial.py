@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -51,11 +51,18 @@ class Trial:
         self.rounds = range(session.rounds)
         self.seconds = 1 if session.quick else 2
         self.megabytes = 0.0
+        self.settings: dict[str, object] = {"worker_concurrency": SLOTS}  # Shunter's, for processes started later
         self._use(Sqlite(session.folder) if system.on_sqlite else Postgres(session.postgres), Contents())
 
     def scaled(self, count: int) -> int:
         """The count, or a tenth of it under `--quick`."""
         return count // 10 if self.session.quick else count
+
+    def use_app(self, module: str) -> None:
+        """From now on, Shunter serves and works the `app` of this module of `benchmarks.apps`."""
+        command, app = "-m shunter_api.cli", f"benchmarks.apps.{module}"
+        serve, work = f"{command} serve {app}:app --no-worker", f"{command} worker {app}:app"
+        self.system = replace(self.system, adapter=app, serve=serve, work=work)
 
     # The database
 
@@ -121,7 +128,11 @@ class Trial:
         with self.process(*(command or self.system.serve).split(), f"--port={port}", role="server") as server:
             with httpx.Client(base_url=url, trust_env=False) as client:
                 server.wait_until(lambda: is_ready(client), "it was ready")
+            self.server_pid = server.popen.pid
             yield url
+
+    def server_with_worker(self) -> AbstractContextManager[str]:
+        return self.server(self.system.serve.removesuffix(" --no-worker"))
 
     @contextmanager
     def worker(self) -> Iterator[Process]:
@@ -148,7 +159,7 @@ class Trial:
             "BENCH_TUNING": json.dumps(peer_settings(self.system.name, role, self.row) | self.session.overrides),
             "SHUNTER_API_KEYS": json.dumps([{"name": "benchmark", "key": API_KEY, "roles": ["operator"]}]),
             "SHUNTER_DATABASE_URL": self.database.url,
-            "SHUNTER_WORKER_CONCURRENCY": str(SLOTS),
+            **{f"SHUNTER_{name.upper()}": str(value) for name, value in self.settings.items()},
         }
 
     # Measuring
