@@ -21,27 +21,17 @@ from shunter_api.openapi.errors import BY_CODE
 from shunter_api.routes.jobs import Listing
 from tests.api.test_openapi import SPEC, operations
 from tests.api.test_tracing import paths
+from tests.support import manual
+from tests.support.manual import blocks, imported
 from tests.support.processes import API_KEYS, ROOT
 
-HTTP, AUTHENTICATION, TRACING = (
-    (ROOT / "docs" / f"{name}.md").read_text() for name in ("http", "authentication", "tracing")
-)
+HTTP, AUTHENTICATION, TRACING = "docs/http.md", "docs/authentication.md", "docs/tracing.md"
 
 
 def table(page, heading):
-    """The rows of the first table under a heading, by their first cell."""
-    rows = re.search(r"(^\|.*\n)+", page.partition(f"# {heading}\n")[2], re.MULTILINE)[0].splitlines()[2:]
-    cells = ([cell.strip().strip("`") for cell in row.split("|")[1:-1]] for row in rows)
-    return {first: rest for first, *rest in cells}
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page, re.DOTALL)
-
-
-def executed(page):
-    exec("\n".join(blocks(page, "python")), names := {"__name__": __name__})
-    return names
+    """By each row's first cell."""
+    rows = ([cell.strip("`") for cell in row] for row in manual.table(page, heading))
+    return {first: rest for first, *rest in rows}
 
 
 def test_the_error_table_has_every_code_with_its_status():
@@ -78,16 +68,16 @@ async def test_the_curl_examples_succeed(sqlite_url, served, monkeypatch):
     assert statuses == [200, 202, 202, 200, 200]
 
 
-async def test_the_authentication_examples_work(sqlite_url, served):
-    example = executed(AUTHENTICATION)
-    app = example["app"]
+async def test_the_authentication_examples_work(sqlite_url, served, monkeypatch):
+    example = imported(AUTHENTICATION, monkeypatch)
+    app = example.app
     app.settings = Settings(database_url=sqlite_url)
     async with served(app) as client:
         for token, cents, status in [("a-session-token", 1, 202), ("a-session-token", 10_001, 403), ("other", 1, 401)]:
             headers = {"Authorization": f"Bearer {token}"}
             answer = await client(None).post("/v1/trains/orders.refund/enqueue", json={"cents": cents}, headers=headers)
             assert answer.status_code == status
-        await example["refund_everyone"]()
+        await example.refund_everyone()
 
 
 def test_the_key_and_jwt_examples_are_valid_settings():
@@ -96,12 +86,12 @@ def test_the_key_and_jwt_examples_are_valid_settings():
     assert ApiKey(**made | {"key_sha256": shown["key_sha256"]}) == ApiKey(**shown)
     jwt = {name.removeprefix("SHUNTER_").lower(): row[0] for name, row in table(AUTHENTICATION, "JWTs").items()}
     assert Settings(**jwt).model_fields_set >= {name for name in Settings.model_fields if name.startswith("jwt_")}
-    assert re.findall(r"\b(?:[RPE]S\d+|EdDSA)\b", AUTHENTICATION) == list(ALGORITHMS)
+    assert re.findall(r"\b(?:[RPE]S\d+|EdDSA)\b", (ROOT / AUTHENTICATION).read_text()) == list(ALGORITHMS)
 
 
-async def test_the_tracing_example_makes_one_trace(spans):
-    example = executed(TRACING)
-    async with sandbox(example["app"]) as queue:
-        await example["check_out"]()
+async def test_the_tracing_example_makes_one_trace(spans, monkeypatch):
+    example = imported(TRACING, monkeypatch)
+    async with sandbox(example.app) as queue:
+        await example.check_out()
         await queue.drain()
     assert "checkout > enqueue orders.ship > run orders.ship > junction label > printer" in paths(spans())

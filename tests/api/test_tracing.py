@@ -1,6 +1,7 @@
 import asyncio
 import subprocess
 import sys
+import threading
 
 import pytest
 from fastapi import FastAPI
@@ -259,3 +260,24 @@ def test_serve_exports_over_otlp_and_flushes_before_it_exits(start, sqlite_url, 
     exported = {(s.name, s.trace_id.hex()) for batch in received for scope in batch.scope_spans for s in scope.spans}
     assert {(name, TRACE_ID) for name in ("POST /v1/trains/{name}/run", "run threaded", "own")} <= exported
     assert {a.value.string_value for a in received[0].resource.attributes if a.key == "service.name"} == {service}
+
+
+@pytest.mark.slow
+def test_a_collector_that_never_answers_holds_up_neither_jobs_nor_shutdown(start, sqlite_url):
+    asked, test_is_over = threading.Event(), threading.Event()
+
+    def hang(*_):
+        asked.set()
+        test_is_over.wait(100)
+        return 200, b""
+
+    with loopback_server(hang) as url:
+        env = {"OTEL_EXPORTER_OTLP_ENDPOINT": url, "OTEL_EXPORTER_OTLP_TIMEOUT": "100", "OTEL_BSP_SCHEDULE_DELAY": "10"}
+        server = start("serve", "tests.apps.traced:app", database_url=sqlite_url, tracing=True, env=env).ready()
+        try:
+            for _ in range(2):
+                assert server.client().post("/v1/trains/leaf/run").status_code == 200
+                assert asked.wait(20)
+            assert server.terminate(timeout=20) == 0
+        finally:
+            test_is_over.set()

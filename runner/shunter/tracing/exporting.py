@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
@@ -14,18 +15,23 @@ if TYPE_CHECKING:
     from opentelemetry.sdk.trace import TracerProvider
 
 _PROTOCOL = "http/protobuf"
+_FLUSH_PATIENCE = 2.0
+_own: list["TracerProvider"] = []  # at most one: a process keeps its provider when an app stops
 
 
 @asynccontextmanager
 async def exporting() -> AsyncIterator[None]:
-    if not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
-        yield
-        return
-    trace.set_tracer_provider(provider := _from_environment())
+    if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+        _own.append(_from_environment())
+        trace.set_tracer_provider(_own[-1])
     try:
         yield
     finally:
-        await asyncio.to_thread(provider.force_flush)
+        for provider in _own:
+            # A flush outlasts its own timeout while the collector is away, so the process must be able to leave it.
+            flush = threading.Thread(target=provider.force_flush, name="shunter-flush", daemon=True)
+            flush.start()
+            await asyncio.to_thread(flush.join, _FLUSH_PATIENCE)
 
 
 def _from_environment() -> "TracerProvider":
@@ -47,7 +53,8 @@ def _from_environment() -> "TracerProvider":
         )
 
     is_named = SERVICE_NAME in OTELResourceDetector().detect().attributes
-    provider = TracerProvider(resource=Resource.create({} if is_named else {SERVICE_NAME: "shunter"}))
+    resource = Resource.create({} if is_named else {SERVICE_NAME: "shunter"})
+    provider = TracerProvider(resource=resource, shutdown_on_exit=False)
     if "otlp" in exporters:
         provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
     if "console" in exporters:
