@@ -5,7 +5,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from shunter import Refused
-from shunter.errors import EnqueueRefused, InvalidInput, Unavailable
+from shunter.errors import EnqueueRefused, InvalidInput, JobNotFound, Unavailable
 from tests.support.hooks import Gate, add_note, drain, ended, flush_note, hook_of, jobs, notes, train
 from tests.support.waiting import eventually
 from tests.support.wire import problem, wire
@@ -72,6 +72,20 @@ async def test_a_repeat_is_compared_by_what_was_sent_and_not_by_generated_defaul
     async with app.running(worker=False):
         first, repeat = [await app.enqueue("stamped", idempotency_key="k") for _ in range(2)]
     assert first.id == repeat.id
+
+
+async def test_a_key_lasts_as_long_as_its_job_is_kept(make_app):
+    app = make_app(keep_cancelled=0.05)
+    async with app.running(worker=False):
+        first = await app.enqueue("plain", idempotency_key="k")
+        await app.cancel(first.id)
+
+        async def a_new_job():
+            return (await app.enqueue("plain", idempotency_key="k")).id != first.id
+
+        await eventually(a_new_job)
+        with pytest.raises(JobNotFound):
+            await app.job(first.id)
 
 
 async def test_a_refused_enqueue_does_not_use_up_its_key(app):
@@ -163,4 +177,4 @@ async def test_during_an_outage_a_repeat_is_answered_and_afterwards_any_replica_
                 await app.enqueue("hooked", idempotency_key="k")
         monkeypatch.undo()
         await other.enqueue("hooked", idempotency_key="k")
-        assert len(await eventually(lambda: jobs(app))) == 1
+        assert len(await jobs(app)) == 1

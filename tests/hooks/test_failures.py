@@ -31,6 +31,11 @@ from tests.support.wire import problem, wire
 LIMIT = 0.3
 
 
+async def endless_query(app, ctx):
+    counting = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT count(*) FROM n"
+    await ctx.session.exec(text(counting if app.runtime.store.database.single_writer else "SELECT pg_sleep(100)"))
+
+
 async def test_the_caller_reads_a_refusal_and_nothing_of_any_other_exception(app, served, caplog):
     errors = {"refused": Refused("No such customer."), "bug": KeyError("the password")}
 
@@ -103,12 +108,32 @@ async def test_a_hook_that_hangs_inside_a_query_gives_up_its_connection(make_app
     @hook_of(app, "hooked")
     async def _(input, ctx):
         await flush_note(input, ctx)
-        endless = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT count(*) FROM n"
-        await ctx.session.exec(text(endless if app.runtime.store.database.single_writer else "SELECT pg_sleep(100)"))
+        await endless_query(app, ctx)
 
     async with app.running(worker=False):
         with pytest.raises(QueueHookTimeout):
             await app.enqueue("hooked")
+        await nothing_is_left(app)
+
+
+async def test_a_caller_may_leave_at_any_step_of_its_hooks_queries(app):
+    flushed = asyncio.Event()
+
+    @hook_of(app, "hooked")
+    async def _(input, ctx):
+        await flush_note(input, ctx)
+        flushed.set()
+        await endless_query(app, ctx)
+
+    async with app.running(worker=False):
+        for steps in range(8):
+            flushed.clear()
+            enqueue = asyncio.create_task(app.enqueue("hooked", {"text": str(steps)}))
+            await asyncio.wait_for(flushed.wait(), 30)
+            for _ in range(steps):
+                await asyncio.sleep(0)
+            enqueue.cancel()
+        await asyncio.wait([enqueue])
         await nothing_is_left(app)
 
 

@@ -6,6 +6,7 @@ import sqlite3
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -24,6 +25,7 @@ from shunter.store.sqlite.settle import settle
 from shunter.store.tables import workers
 
 _BUSY_TIMEOUT = 0.05  # short, and tried again without end: SQLite's own waits grow too coarse, and cannot be cancelled
+_STEPS_BETWEEN_CHECKS = 1_000_000
 _BELL_INTERVAL = 0.05
 _OUTAGES = {sqlite3.SQLITE_IOERR, sqlite3.SQLITE_FULL, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY}
 
@@ -52,11 +54,9 @@ class SqliteLink(Link):
 
     async def close(self) -> None:
         with suppress(ValueError, sqlite3.Error):  # SQLAlchemy closes it itself when a statement is cancelled
-            if self.driver.in_transaction:  # otherwise the interrupt would hit the checkpoint that closing makes
-                await self.driver.interrupt()
-                # An abandoned hook may be in the middle of a flush, and its next statement would commit by itself.
-                await self.driver.execute_fetchall("PRAGMA query_only = ON")
-                await self.driver.rollback()
+            # An abandoned hook may be in the middle of a flush, and its next statement would commit by itself.
+            await self.driver.execute_fetchall("PRAGMA query_only = ON")
+            await self.driver.rollback()
         await super().close()
 
 
@@ -161,8 +161,12 @@ class Sqlite(Database):
         self._make_files()
         sql = await self._engine.connect()
         link = SqliteLink(sql, (await sql.get_raw_connection()).driver_connection)
+        # A cancelled statement and `close` may both stop the driver's thread, and a second stop is never answered.
+        link.driver.stop = cache(link.driver.stop)
         try:
             await sql.begin()  # only SQLAlchemy's own bookkeeping: a session that joins it can never commit
+            # Stops a statement of a severed link. An interrupt would miss one that had not begun yet.
+            await link.driver.set_progress_handler(lambda: link.severed, _STEPS_BETWEEN_CHECKS)
             await link.driver.create_function("shunter_now", 0, time.time)
             for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
                 await _patiently(link.driver, f"PRAGMA {pragma}")
