@@ -47,8 +47,15 @@ async def test_a_batch_is_an_array_of_up_to_10000_items(app, served):
     async with served(app, worker=False) as client:
         path = "/v1/trains/plain/enqueue-batch"
         assert problem(await client().post(path, json=[{}] * 10_001)) == (413, "request_too_large")
-        for body in (b"", b"{}", b"[{}", b"null"):
-            assert problem(await client().post(path, content=body)) == (422, "invalid_request")
+        for body, cause in [
+            *((body, "must be a JSON array") for body in (b"", b"{}", b"null")),
+            (b"[\n{},\n]", "(line "),
+            (b"{}\n{}\n", "Extra data (line 2"),
+            (b"// jobs\n[]", "(line 1, column 1)"),
+            ("[]".encode("utf-16"), "UTF-16"),
+        ]:
+            answer = await client().post(path, content=body)
+            assert problem(answer) == (422, "invalid_request") and cause in answer.json()["detail"]
         assert problem(await client().post(path, json=[{}], headers={"Idempotency-Key": "k"}))[0] == 422
         empty = await client().post(path, json=[])
         assert (empty.status_code, empty.json(), await jobs(app)) == (202, {"results": []}, [])

@@ -1,6 +1,6 @@
 """Input from the request to the run. tests/codec has the details."""
 
-from datetime import datetime
+from datetime import date, datetime
 from decimal import Decimal
 from uuid import UUID, uuid4
 
@@ -19,6 +19,8 @@ class Customer(BaseModel):
     name: str = "nobody"
     score: float = 0
     count: int = 0
+    born: date | None = None
+    seen_at: datetime | None = None
     address: Address | None = None
     tags: dict[str, object] = {}
 
@@ -50,6 +52,8 @@ async def test_hostile_input_is_a_422_that_names_the_field_and_does_not_echo_the
         b'{"name": "a", "Name": "hush"}': "name",
         b'{"tags": {"a": 1, "a": "hush"}}': "tags",
         b'{"nmae": "hush"}': "nmae",
+        b'{"born": "31.01.2030"}': "born: input should be a valid date, written as yyyy-mm-dd",
+        b'{"seen_at": "01/02/2030 8:00"}': "seen_at: input should be a valid time, written as yyyy-mm-ddt",
         b'{"$id": "hush"}': "$id",
         b'{"address": {"city": ["hush"]}}': "address.city",
         b'{"name": "hush\xff"}': "",

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from shunter.codec.syntax import MAX_DEPTH, checked, decode, dotted, trim
+from shunter.codec.syntax import MAX_DEPTH, checked, decode, dotted, find_fault, trim
 from shunter.errors import InvalidInput, InvalidRequest, RequestTooLarge
 
 
@@ -17,7 +17,8 @@ class BatchItem(NamedTuple):
     options: dict[str, Any]
 
 
-_NOT_AN_ARRAY = "A batch must be a JSON array."
+_NOT_AN_ARRAY = 'A batch must be a JSON array, such as [{"input": {}}, {"input": {}}].'
+_MAX_DIAGNOSED_BYTES = 1_000_000  # finding the fault is slow
 _MAX_MEMBERS = 32
 _MAX_OPTION_BYTES = 65_536
 _MAX_DEEP_STEPS = 300_000  # through nesting that no input may have; each step is slow
@@ -41,14 +42,19 @@ _MEMBER = re.compile(rb"(%b)\s*:\s*(.+)" % _STRING, re.DOTALL)
 def split_batch(body: bytes, max_items: int) -> list[BatchItem | InvalidRequest]:
     text = trim(body)
     if not text.startswith(b"["):
-        raise InvalidRequest(_NOT_AN_ARRAY)
+        raise _not_an_array(text)
     try:
         items = _items(text, max_items + 1)
     except ValueError:
-        raise InvalidRequest(_NOT_AN_ARRAY) from None
+        raise _not_an_array(text) from None
     if len(items) > max_items:
         raise RequestTooLarge(f"A batch holds at most {max_items} items.")
     return [_item(item) for item in items]
+
+
+def _not_an_array(text: bytes) -> InvalidRequest:
+    fault = find_fault(text) if 0 < len(text) <= _MAX_DIAGNOSED_BYTES else None
+    return InvalidRequest(f"{_NOT_AN_ARRAY} {fault.detail}." if fault else _NOT_AN_ARRAY)
 
 
 def _items(text: bytes, most: int) -> list[bytes]:

@@ -30,6 +30,13 @@ _REWORDED = {
     "byte_size_unit": "Input should have a valid byte unit",
     "import_error": "Input should be a valid Python path",
 }
+# And those that do not say what would be right.
+_REWORDED |= dict.fromkeys(
+    ("date_parsing", "date_from_datetime_parsing"), "Input should be a valid date, written as YYYY-MM-DD ({error})"
+) | dict.fromkeys(
+    ("datetime_parsing", "datetime_from_date_parsing"),
+    "Input should be a valid time, written as YYYY-MM-DDThh:mm:ss with any offset after it ({error})",
+)
 
 
 def explain(error: ValidationError, shape: Shape, text: bytes) -> InvalidInput:

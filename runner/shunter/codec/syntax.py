@@ -51,9 +51,9 @@ def checked(body: bytes) -> bytes:
     try:
         rewritten = encode(decode(text))
     except (ValueError, RecursionError):
-        raise _find_fault(text) or refusal((), "The input is not valid JSON") from None
+        raise find_fault(text) or refusal((), "The input is not valid JSON") from None
     # Parsing drops a repeated key, and its colon with it. An escaped colon could make up the count.
-    if (rewritten.count(b":") != text.count(b":") or b"\\u003" in text) and (fault := _find_fault(text)):
+    if (rewritten.count(b":") != text.count(b":") or b"\\u003" in text) and (fault := find_fault(text)):
         raise fault
     return text
 
@@ -91,7 +91,7 @@ class _Members(list[tuple[str, Any]]):
     """An object's members, repeats included."""
 
 
-def _find_fault(text: bytes) -> InvalidInput | None:
+def find_fault(text: bytes) -> InvalidInput | None:
     """Reads the text again, slowly, to say what is wrong and where."""
     if text.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return refusal((), "The input is UTF-16, and must be UTF-8")
