@@ -134,6 +134,7 @@ class Runtime:
         shortest_retention = min(settings.keep_succeeded, settings.keep_cancelled, settings.keep_failed)
         return [
             Service("worker", worker.exchange, poll, worker.wakeup),
+            Service("verdicts", worker.store_verdicts, 3600, worker.many_ended),
             Service("cancels", worker.pass_on_cancels, CANCEL_POLL, worker.cancel_wakeup),
             Service("endings", self.endings.step, 2 * poll, self.endings.wakeup),
             Service("schedules", self.schedules.step, 4 * poll, self.schedules.wakeup),

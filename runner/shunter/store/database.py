@@ -67,7 +67,7 @@ class Database(ABC):
 
     @abstractmethod
     async def exchange(self, verdicts: Sequence[Verdict], demand: Demand | None) -> Exchange:
-        """Apply the verdicts, let the next job of each freed subject go, and claim."""
+        """In one commit: apply the verdicts, let the next job of each freed subject go, and claim."""
 
     @abstractmethod
     async def renew_lease(self, worker: str, *, first: bool = False) -> bool:

@@ -1,6 +1,8 @@
 """Every way for a job to move on. Each ends in a fenced verdict, so two that race cannot both count."""
 
+from collections import Counter
 from collections.abc import Sequence
+from operator import attrgetter
 from uuid import UUID
 
 from sqlalchemy import exists, func, select, update
@@ -99,13 +101,13 @@ class Lifecycle:
         )
 
     def _count(self, verdicts: Sequence[Verdict], result: Exchange) -> None:
-        metrics, stale, overruled = self._metrics, set(result.stale), set(result.overruled)
-        for verdict in verdicts:
-            if verdict.seq in stale:
-                continue
-            if verdict.action in ENDS:
-                metrics.finished[verdict.train, verdict.action] += 1
-            elif verdict.seq in overruled:
-                metrics.finished[verdict.train, Action.CANCELLED] += 1
-            elif verdict.action == Action.RETRIED:
-                metrics.retries[verdict.train,] += 1
+        if result.stale or result.overruled:
+            stale, overruled = set(result.stale), set(result.overruled)
+            verdicts = [
+                v._replace(action=Action.CANCELLED) if v.seq in overruled else v for v in verdicts if v.seq not in stale
+            ]
+        for (train, action), count in Counter(map(attrgetter("train", "action"), verdicts)).items():
+            if action in ENDS:
+                self._metrics.finished[train, action] += count
+            elif action == Action.RETRIED:
+                self._metrics.retries[train,] += count

@@ -45,6 +45,7 @@ log = logging.getLogger("shunter.worker")
 CANCEL_POLL = 0.4
 _LARGEST_CLAIM = 500
 _LARGEST_VERDICT_BATCH_BYTES = 8 * 1024 * 1024
+_MANY_VERDICTS = 32
 _SHORTEST_NAP = 0.005
 _TIME_TO_STOP = 3.0
 _REST_AFTER_UNDELIVERED = 1.0  # so that a runner's outage does not churn through the whole backlog
@@ -78,6 +79,7 @@ class Worker:
         self.slots_in_use = 0  # until the verdict is stored, so an outage cannot pile up results
         self.running: set[Attempt] = set()
         self.wakeup = self.store.bell.subscribe(WORK)
+        self.many_ended = Wakeup()
         self.cancel_wakeup = self.store.bell.subscribe(CANCEL)
         self.idle = Wakeup()  # set when an exchange leaves nothing running and nothing to claim
         self.watchdog = Watchdog(self.running, admission.metrics)
@@ -88,6 +90,7 @@ class Worker:
         self.pooled = PooledClaims(self.store, pooled, pool_size(self.settings), self.running) if pooled else None
         self._metrics = admission.metrics
         self._exchanging = asyncio.Lock()
+        self._storing: list[Attempt] = []
         self._ended: deque[Attempt] = deque()
         self._suspect: Attempt | None = None
         self._resting_until: dict[str, float] = {}
@@ -107,12 +110,22 @@ class Worker:
             if time.monotonic() >= self._reconcile_at:
                 await self._release_unknown_jobs()
             ended = self._take_ended()
-            demand = self._demand(freed=sum(not attempt.direct for attempt in ended))
+            demand = self._demand(freed=sum(not attempt.direct for attempt in (*ended, *self._storing)))
             result = await self._exchange(ended, demand) if ended or demand.slots else Exchange((), (), (), None)
         if self._ended or 0 < len(result.claimed) == demand.slots or (result.due_in is not None and result.due_in <= 0):
             return 0
         self._note_if_idle()
         return result.due_in and max(result.due_in, _SHORTEST_NAP)
+
+    async def store_verdicts(self) -> None:
+        """Many verdicts need not wait for the claim that is under way: they get a connection of their own."""
+        if self._exchanging.locked() and len(self._ended) >= _MANY_VERDICTS and not self.store.database.single_writer:
+            self._storing = self._take_ended()
+            try:
+                await self._exchange(self._storing, Demand(self.id, (), 0, False))
+            finally:
+                self._storing = []
+                self.wakeup.set()  # the claim may have missed what they freed
 
     def is_waiting_for(self, job: NewJob) -> bool:
         busy = self._exchanging.locked() or self._ended or self.slots_in_use >= self.slots
@@ -251,7 +264,7 @@ class Worker:
     def _end(self, attempt: Attempt) -> None:
         self.running.remove(attempt)
         self._ended.append(attempt)
-        self.wakeup.set()
+        (self.many_ended if len(self._ended) == _MANY_VERDICTS else self.wakeup).set()
 
     def _take_ended(self) -> list[Attempt]:
         ended, size = [], 0
@@ -288,7 +301,7 @@ class Worker:
         except Unavailable as outage:
             self._hold([], outage)
             raise
-        known = {(attempt.job.seq, attempt.job.attempt) for attempt in (*self.running, *self._ended)}
+        known = {(attempt.job.seq, attempt.job.attempt) for attempt in (*self.running, *self._ended, *self._storing)}
         unknown = [row for row in rows if (row.seq, row.attempt) not in known and row.id not in self._direct_ids]
         await self.store.lifecycle.settle(
             [verdict_on(r, Action.DISCARDED if r.direct else Action.RELEASED) for r in unknown]
@@ -296,7 +309,7 @@ class Worker:
         self._reconcile_at = time.monotonic() + self.settings.lease
 
     def _note_if_idle(self) -> None:
-        if not (self.running or self._ended or self._direct_ids):
+        if not (self.running or self._ended or self._storing or self._direct_ids):
             self.idle.set()
 
     async def until_idle(self, timeout: float) -> bool:

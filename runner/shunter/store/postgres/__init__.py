@@ -21,7 +21,6 @@ from shunter.store.records import Claimed, Demand, Exchange, NewJob, Signals, Ve
 from shunter.store.tables import workers
 
 _CHANNEL = "shunter"
-_WORTH_TWO_CONNECTIONS = 32  # jobs each way: from here on, two server processes side by side beat one commit
 _LISTENER_CHECK_INTERVAL = 15.0
 # Connection faults, a read-only standby, an idle limit, exhausted resources, a shutdown and I/O errors.
 _OUTAGE_SQLSTATES = ("08", "25006", "25P03", "53", "57P", "58")
@@ -137,19 +136,6 @@ class Postgres(Database):
         return seqs
 
     async def exchange(self, verdicts: Sequence[Verdict], demand: Demand | None) -> Exchange:
-        if demand is None or min(len(verdicts), demand.slots) < _WORTH_TWO_CONNECTIONS:
-            return await self._exchange(verdicts, demand)
-        settling = asyncio.create_task(self._exchange(verdicts, demand._replace(slots=0)))
-        try:
-            claim = await self._exchange((), demand)
-        except BaseException:
-            settling.cancel()
-            await asyncio.gather(settling, return_exceptions=True)
-            raise
-        # The claim did not see what the verdicts freed, so it cannot say that there is nothing more.
-        return (await settling)._replace(claimed=claim.claimed, due_in=0)
-
-    async def _exchange(self, verdicts: Sequence[Verdict], demand: Demand | None) -> Exchange:
         async with self.hot.borrow() as link:
             stale, overruled, claimed, due_in, arrived = await link.driver.fetchrow(
                 "CALL shunter_exchange($1, $2, $3, $4, $5, $6, NULL, NULL, NULL, NULL, NULL)",
