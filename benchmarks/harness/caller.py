@@ -11,11 +11,12 @@ from benchmarks.apps.workload import API_KEY, json_around_number
 from benchmarks.harness.processes import PATIENCE_SECONDS, BenchmarkError
 
 TICK_SECONDS = 0.01
-_BEFORE, _AFTER = json_around_number()
+_AN_ORDER = json_around_number()
 
 
-def batch_of(numbers: range) -> str:
-    return "[" + ",".join(f'{{"input":{_BEFORE}{number}{_AFTER}}}' for number in numbers) + "]"
+def batch_of(numbers: range, around_number: tuple[str, str] = _AN_ORDER) -> str:
+    before, after = around_number
+    return "[" + ",".join(f'{{"input":{before}{number}{after}}}' for number in numbers) + "]"
 
 
 class Caller:
@@ -28,8 +29,9 @@ class Caller:
             raise BenchmarkError(f"{path} answered {answer.status_code}: {answer.text[:300]}")
         return answer
 
-    def enqueue(self, train: str, numbers: range) -> None:
-        self.post(f"/v1/trains/{train}/enqueue-batch", batch_of(numbers))
+    def enqueue(self, train: str, numbers: range) -> list[str]:
+        results = self.post(f"/v1/trains/{train}/enqueue-batch", batch_of(numbers)).json()["results"]
+        return [result["id"] for result in results]
 
     def steady_waits(self, numbers: range, per_second: int, tally: Tally) -> list[float]:
         """Enqueue a little on every tick. Gives the seconds from each request until its jobs started, in order."""

@@ -1,5 +1,6 @@
 -- Posts orders with consecutive numbers. Prints the id of each accepted job, then a summary as JSON.
--- Arguments: the first number, the JSON before a number, the JSON after it, and "keys" for idempotency keys.
+-- Arguments: the first number, the JSON before a number, and "keys" for idempotency keys.
+-- The JSON after a number is on standard input, since it may be too long for an argument.
 
 local before, after, with_keys, head
 local threads = {}
@@ -9,7 +10,7 @@ function setup(thread)
 end
 
 function init(args)
-  number, before, after, with_keys = tonumber(args[1]), args[2], args[3], args[4] == "keys"
+  number, before, after, with_keys = tonumber(args[1]), args[2], io.read("*a"), args[3] == "keys"
   refused, refusal = 0, ""
   head = wrk.format("POST"):gsub("\r\n$", "")
 end
@@ -23,7 +24,7 @@ function request()
 end
 
 function response(status, _, body)
-  if status == 202 then
+  if status == 202 or status == 200 then
     io.write("accepted ", body:match('"id":%s*"([^"]+)"'), "\n")
   else
     refused, refusal = refused + 1, status .. " " .. body

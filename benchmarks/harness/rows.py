@@ -11,6 +11,8 @@ from benchmarks.harness.systems import SHUNTER, SHUNTER_ON_SQLITE, System
 from benchmarks.harness.trial import Session, Trial, install
 
 Measure = Callable[[Trial], Iterable[float]]
+Reading = tuple[float, float]  # a figure, and the peak memory behind it
+Readings = Iterable[Sequence[Reading]]  # for each round, one for each row
 Turns = Generator[bool, None, None]
 RATE = "/s"
 
@@ -57,6 +59,27 @@ def row(
         return measure
 
     return register
+
+
+def rows_of(measure: Callable[[Trial], Readings], *rows: tuple[str, str, str]) -> None:
+    """Register rows, each a name, a title and a unit, that share one measurement because it is slow to set up."""
+    measured: dict[str, list[Sequence[Reading]]] = {}
+
+    def register(place: int, name: str, title: str, unit: str) -> None:
+        def pick(trial: Trial) -> list[float]:
+            if trial.system.name not in measured:
+                rounds = list(measure(trial))
+                trial.check()
+                measured[trial.system.name] = rounds
+            figures, megabytes = zip(*(readings[place] for readings in measured[trial.system.name]), strict=True)
+            trial.megabytes = max(megabytes)
+            return list(figures)
+
+        pick.__name__ = name
+        row(title, unit=unit)(pick)
+
+    for place, described in enumerate(rows):
+        register(place, *described)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from benchmarks.apps.memory import peak_megabytes
 from benchmarks.apps.tally import Tally
 from benchmarks.apps.workload import API_KEY, SLOTS
 from benchmarks.harness.databases import Database, Postgres, PostgresServer, Sqlite
-from benchmarks.harness.load import post_orders
+from benchmarks.harness.load import Posting, post_orders
 from benchmarks.harness.processes import BenchmarkError, Process, python_process
 from benchmarks.harness.systems import System, peer_settings
 from tests.support.postgres import free_port
@@ -51,6 +51,7 @@ class Trial:
         self.rounds = range(session.rounds)
         self.seconds = 1 if session.quick else 2
         self.megabytes = 0.0
+        self.posting = Posting()
         self.settings: dict[str, object] = {"worker_concurrency": SLOTS}  # Shunter's, for processes started later
         self._use(Sqlite(session.folder) if system.on_sqlite else Postgres(session.postgres), Contents())
 
@@ -68,7 +69,7 @@ class Trial:
 
     def start_from(self, prepare: Callable[..., object], *arguments: object) -> None:
         """Go on with a new database as `prepare(trial, *arguments)` leaves it. That is called once in a run."""
-        key = (self.system, prepare, arguments)
+        key = (self.system.name if prepare is install else self.system, prepare, arguments)
         if self.contents != Contents():
             self.check()
         if key in self.session.prepared:
@@ -168,7 +169,8 @@ class Trial:
         """Jobs accepted over HTTP per second, for each round, after a second of warming up."""
 
         def post_for(seconds: int) -> float:
-            load = post_orders(f"{url}/v1/trains/{train}/enqueue{query}", self.contents.next_number, seconds, keys=keys)
+            route = f"{url}/v1/trains/{train}/{self.posting.action}{query}"
+            load = post_orders(route, self.contents.next_number, seconds, keys=keys, posting=self.posting)
             self.accept(load.accepted, load.next_number)
             return len(load.accepted) / load.seconds
 

@@ -44,9 +44,10 @@ def period(trial: Trial, caller: Caller, numbers: range, label: str) -> float:
     wait_until_run(burst, trial.tally)
     starts = trial.tally.starts(burst)
     rate = BURST / (max(starts) - min(starts))
+    cpu = (cpu_seconds(trial.server_pid) - cpu_before) / len(numbers)
     print(
         f"({trial.system.label}, {label}: wait {waits[len(waits) // 2] * 1000:.1f} ms, p99 {p99(waits) * 1000:.0f} ms;"
-        f" burst {rate:,.0f}/s; {(cpu_seconds(trial.server_pid) - cpu_before) / len(numbers) * 1e6:.0f} us of CPU a job;"
+        f" burst {rate:,.0f}/s; {cpu * 1e6:.0f} us of CPU a job;"
         f" memory {resident_megabytes(trial.server_pid):.0f} MB;"
         f" {'log' if trial.system.on_sqlite else 'queue table'} {trial.database.churned_bytes() / 1e6:.1f} MB)",
         file=sys.stderr,

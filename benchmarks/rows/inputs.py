@@ -1,0 +1,68 @@
+"""What the size and the shape of inputs cost, singly and in batches."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import pairwise
+
+from benchmarks.apps.documents import flat, nested
+from benchmarks.harness.caller import batch_of, calling
+from benchmarks.harness.load import CONNECTIONS, Posting
+from benchmarks.harness.rows import RATE, Readings, rows_of
+from benchmarks.harness.trial import Trial, install
+
+Shape = Callable[[int], tuple[str, str]]
+
+SIZES = {"100 B": 100, "10 KB": 10_000, "250 KB": 250_000}
+
+
+def enqueue_and_drain(shape: Shape, size: int, trial: Trial) -> Readings:
+    trial.use_app("features")
+    # Fewer connections where 64 requests would take longer than the measurement.
+    trial.posting = Posting(shape(size), connections=4 if shape is nested and size > 100_000 else CONNECTIONS)
+    rounds, trial.rounds, trial.seconds = trial.rounds, range(1), 1
+    for _ in rounds:
+        trial.start_from(install)
+        [rate] = trial.enqueue_rates("document")
+        enqueued, trial.megabytes = (rate, trial.megabytes), 0
+        yield enqueued, (trial.drain_rate(), trial.megabytes)
+        trial.megabytes = 0
+
+
+def large_batch(shape: Shape, size: int, items: int, trial: Trial) -> Readings:
+    """How long the batch takes, and how long a request beside it may have to wait."""
+    figures = []
+    trial.use_app("features")
+    with trial.server() as url, calling(url) as caller, calling(url) as prober, ThreadPoolExecutor(1) as thread:
+        for _ in trial.rounds:
+            body = batch_of(range(first := trial.expect(items), first + items), shape(size))
+            probes = [time.monotonic()]
+            posted = thread.submit(caller.post, "/v1/trains/document/enqueue-batch", body)
+            while not posted.done():
+                time.sleep(0.002)
+                prober.client.get("/healthz")
+                probes.append(time.monotonic())
+            posted.result()
+            figures.append((probes[-1] - probes[0], max(later - at for at, later in pairwise(probes))))
+    return [[(seconds * 1000, trial.megabytes) for seconds in of_round] for of_round in figures]
+
+
+for shape in (flat, nested):
+    for label, size in SIZES.items():
+        name = f"{label.replace(' ', '').lower()}-{shape.__name__}"
+        rows_of(
+            partial(enqueue_and_drain, shape, size),
+            (f"enqueue-{name}", f"HTTP enqueue, {shape.__name__} inputs of {label}", RATE),
+            (f"drain-{name}", f"Drain, {shape.__name__} inputs of {label}", RATE),
+        )
+
+for name, what, *batch in (
+    ("batch", "10,000 inputs of 200 B", flat, 200, 10_000),
+    ("batch-8mib", "8 MiB of nested inputs of 10 KB", nested, 10_000, 830),
+):
+    rows_of(
+        partial(large_batch, *batch),
+        (name, f"A batch of {what}", "ms"),
+        (f"{name}-stall", f"Longest wait of a request beside a batch of {what}", "ms"),
+    )
