@@ -7,6 +7,7 @@ import pytest
 from sqlalchemy import func, select
 
 from shunter.jobs import State
+from shunter.store.fragments import CLAIM_BYTES
 from shunter.store.records import Action, Stage
 from shunter.store.tables import jobs, metadata, queue
 
@@ -21,6 +22,14 @@ async def test_order_holds_across_many_trains(bench):
     seqs = await bench.add_all([bench.job(f"t{min(n // 7, n % 23) % 20}", priority=n % 3) for n in range(400)])
     expected = sorted(seqs, key=lambda seq: (-(seqs.index(seq) % 3), seq))
     assert [seq for _ in range(16) for seq in await bench.claim_seqs(25)] == expected
+
+
+async def test_a_claim_hands_out_few_large_inputs_at_a_time_in_order_and_asks_to_be_called_again(bench):
+    sizes = [CLAIM_BYTES + 1, 2, *[CLAIM_BYTES // 2] * 3, 2]
+    seqs = await bench.add_all([bench.job("ab"[n % 2], input=b"x" * size) for n, size in enumerate(sizes)])
+    results = [await bench.exchange() for _ in range(3)]
+    assert [[job.seq for job in result.claimed] for result in results] == [seqs[:1], seqs[1:4], seqs[4:]]
+    assert [result.due_in is not None and result.due_in <= 0 for result in results] == [True, True, False]
 
 
 async def test_a_worker_takes_only_trains_that_it_knows(bench):

@@ -17,6 +17,9 @@ BLOCK_OF_JOB = f"(seq >> {BLOCK_BITS})"
 
 # How many jobs one claim may make due or park. It then asks to be called again, so that no statement is long.
 CLAIM_EFFORT = 10_000
+# Likewise for the inputs that it hands out, of which the small ones are not counted.
+CLAIM_BYTES = 4 * 1024 * 1024
+SMALL_INPUT_BYTES = 4096
 
 
 def rank(priority: str, seq: str) -> str:

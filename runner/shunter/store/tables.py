@@ -85,6 +85,7 @@ class QueueRow(_Row, table=True):
     train: str = _column(_NAME)
     subject_key: str | None = _column(_NAME)
     worker: str | None = _column(_NAME)  # of its latest attempt
+    bulk: int | None  # the bytes of its input, if that is large
 
 
 class _AttemptColumns(_Row):

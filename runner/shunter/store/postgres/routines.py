@@ -40,6 +40,8 @@ def source() -> str:
         **{fragment.__name__: _Call(fragment) for fragment in calls},
         IS_FUTURE=fragments.IS_FUTURE,
         CLAIM_EFFORT=fragments.CLAIM_EFFORT,
+        CLAIM_BYTES=fragments.CLAIM_BYTES,
+        SMALL_INPUT_BYTES=fragments.SMALL_INPUT_BYTES,
         QUEUE_LOCK=QUEUE_LOCK,
         ENDS=_listed(ENDS),
         RETURNS=_listed(RETURNS),

@@ -27,6 +27,7 @@ from shunter.store.tables import workers
 _BUSY_TIMEOUT = 0.05  # short, and tried again without end: SQLite's own waits grow too coarse, and cannot be cancelled
 _STEPS_BETWEEN_CHECKS = 1_000_000
 _BELL_INTERVAL = 0.05
+_LOG_SHRINKS = "journal_size_limit = 16777216"  # or it would stay as large as a long reader once made it
 _OUTAGES = {sqlite3.SQLITE_IOERR, sqlite3.SQLITE_FULL, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY}
 
 
@@ -168,7 +169,7 @@ class Sqlite(Database):
             # Stops a statement of a severed link. An interrupt would miss one that had not begun yet.
             await link.driver.set_progress_handler(lambda: link.severed, _STEPS_BETWEEN_CHECKS)
             await link.driver.create_function("shunter_now", 0, time.time)
-            for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON"):
+            for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON", _LOG_SHRINKS):
                 await _patiently(link.driver, f"PRAGMA {pragma}")
         except BaseException:
             await link.close()

@@ -5,7 +5,7 @@ from uuid import UUID
 
 from aiosqlite import Connection
 
-from shunter.store.fragments import CLAIM_EFFORT, IS_FUTURE, due_stage, head_of, lanes
+from shunter.store.fragments import CLAIM_BYTES, CLAIM_EFFORT, IS_FUTURE, due_stage, head_of, lanes
 from shunter.store.records import Claimed, Demand, Stage
 from shunter.store.sqlite.statements import AMONG, fetch, fetch_packed, listed
 
@@ -24,7 +24,8 @@ _HORIZON = """
     ORDER BY q.rank LIMIT 1 OFFSET ?4"""
 _CANDIDATES = f"""
     SELECT json_group_array(json_array(
-        c.rank, c.seq, c.train, CASE WHEN c.subject_key IS NULL THEN 1 ELSE c.seq = {head_of("c.subject_key")} END))
+        c.rank, c.seq, c.train, coalesce(c.bulk, 0),
+        CASE WHEN c.subject_key IS NULL THEN 1 ELSE c.seq = {head_of("c.subject_key")} END))
     FROM (
         SELECT q.* FROM json_each(?2) lane CROSS JOIN shunter_queue q ON q.seq IN (
             SELECT seq FROM shunter_queue WHERE stage = ?1 AND train = lane.value AND rank <= ?4 ORDER BY rank LIMIT ?3)
@@ -60,7 +61,7 @@ async def claim(driver: Connection, demand: Demand) -> tuple[list[Claimed], floa
 
     started: list[int] = []
     source, span = (Stage.SUSPECT, 1) if any_suspect and demand.takes_suspect else (Stage.READY, demand.slots)
-    effort = 0
+    effort, bytes_left = 0, CLAIM_BYTES
     while slots := demand.slots - len(started):
         open_lanes = await fetch(driver, _LANES, source, now, listed(demand.trains))
         rooms = {name: min(r for r in (slots, *limits) if r is not None) for name, *limits, _ in open_lanes}
@@ -71,12 +72,13 @@ async def claim(driver: Connection, demand: Demand) -> tuple[list[Claimed], floa
 
         candidates = await _candidates(driver, source, [name for name, room in rooms.items() if room > 0], span)
         starting, parking, begun = list[int](), list[int](), Counter[str]()
-        for _, seq, train, may_start in candidates:
+        for _, seq, train, bulk, may_start in candidates:
             if not may_start:
                 parking.append(seq)
-            elif begun[train] < rooms[train] and len(starting) < slots:
+            elif begun[train] < rooms[train] and len(starting) < slots and bytes_left > 0:
                 starting.append(seq)
                 begun[train] += 1
+                bytes_left -= bulk
         if parking:
             await fetch(driver, _PARK, listed(parking))
         if starting:
@@ -87,9 +89,9 @@ async def claim(driver: Connection, demand: Demand) -> tuple[list[Claimed], floa
             await fetch(driver, _RECORD_STARTS, train, now, begun[train])
 
         # After a rate-limited start, one more round learns when the rate has room again.
-        if source == Stage.READY and len(candidates) < span and not rated & begun.keys():
+        if source == Stage.READY and len(candidates) < span and not rated & begun.keys() and bytes_left > 0:
             break
-        if (effort := effort + span) >= CLAIM_EFFORT:
+        if (effort := effort + span) >= CLAIM_EFFORT or bytes_left <= 0:
             ask_again_at = now
             break
         source, span = Stage.READY, max(slots, min(2 * span, CLAIM_EFFORT // 2))

@@ -4,13 +4,14 @@ from uuid import UUID
 
 from aiosqlite import Connection
 
+from shunter.store.fragments import SMALL_INPUT_BYTES
 from shunter.store.records import RUN_NOW_PRIORITY, NewJob, Stage
 from shunter.store.sqlite.statements import fetch, insert_rows
 
 _JOBS = """shunter_jobs (seq, id, created_at, scheduled_at, priority, train, origin, principal, roles, subject_key,
     idempotency_key, parent_id, requeued_from, traceparent, input)"""
 QUEUE = """shunter_queue (seq, rank, due_at, started_at, attempt, failures, losses, stage, holds, cancel_requested,
-    direct, train, subject_key, worker)"""
+    direct, train, subject_key, worker, bulk)"""
 
 
 async def allot_ages(driver: Connection, count: int) -> range:
@@ -47,7 +48,7 @@ async def insert(driver: Connection, batch: Sequence[NewJob]) -> list[int | None
         ))  # fmt: skip
         queue_rows.append((
             seq, rank, max(due_at, now), now if direct else None, direct, 0, 0, stage, False, False,
-            direct, job.train, job.subject_key, job.worker,
+            direct, job.train, job.subject_key, job.worker, size if (size := len(job.input)) > SMALL_INPUT_BYTES else None,
         ))  # fmt: skip
     await insert_rows(driver, _JOBS, job_rows)
     await insert_rows(driver, QUEUE, queue_rows)

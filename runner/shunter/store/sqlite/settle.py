@@ -61,9 +61,9 @@ async def settle(driver: Connection, verdicts: Sequence[Verdict]) -> tuple[list[
             if has_on_end:
                 owed.append((seq, train, now, 0))
             if failed and holds_on_failure:
-                held.append(
-                    (seq, rank, now, None, attempt, 0, 0, Stage.HELD, True, False, False, train, subject_key, None)
-                )
+                held.append((
+                    seq, rank, now, None, attempt, 0, 0, Stage.HELD, True, False, False, train, subject_key, None, None,
+                ))  # fmt: skip
         elif action == Action.DISCARDED:
             discarded.append(seq)
 

@@ -24,6 +24,12 @@ def upgrade() -> None:
     op.execute("""ALTER TABLE shunter_queue SET (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000,
         autovacuum_vacuum_cost_delay = 0, vacuum_truncate = false)""")
     op.execute("ALTER INDEX shunter_queue_pkey SET (fillfactor = 45)")  # room for the entry that a claim adds
+    # The default compression takes several times as long as everything else about a large input.
+    op.execute("""DO $$ BEGIN
+        ALTER TABLE shunter_jobs ALTER input SET COMPRESSION lz4;
+        ALTER TABLE shunter_outcomes ALTER output SET COMPRESSION lz4;
+        ALTER TABLE shunter_junctions ALTER result SET COMPRESSION lz4;
+    EXCEPTION WHEN feature_not_supported THEN NULL; END $$""")
     driver = op.get_bind().connection.driver_connection
     assert driver is not None
     await_(driver.execute(routines.source()))  # SQLAlchemy takes one statement at a time
@@ -84,6 +90,7 @@ def _create_tables() -> None:
         sa.Column("train", NAME, nullable=False),
         sa.Column("subject_key", NAME, nullable=True),
         sa.Column("worker", NAME, nullable=True),
+        sa.Column("bulk", sa.Integer(), nullable=True),
         sa.PrimaryKeyConstraint("seq"),
     )
     _index("shunter_queue_cancel", "shunter_queue", ["worker"], where="cancel_requested")

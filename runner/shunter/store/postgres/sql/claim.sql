@@ -15,6 +15,8 @@ DECLARE
     any_rated boolean;
     horizon bigint;
     seen integer;
+    seen_bytes bigint;
+    bytes_left bigint := {CLAIM_BYTES};
     starting tid[];
     parking bigint[];
     round_started shunter_queue[];
@@ -62,19 +64,25 @@ BEGIN
                 FROM (
                     SELECT q.*, lane.ordinality AS lane, lane.room
                     FROM unnest(names, rooms, heads) WITH ORDINALITY lane (name, room, head), LATERAL (
-                        SELECT ctid AS address, seq, rank, subject_key FROM shunter_queue
+                        SELECT ctid AS address, seq, rank, subject_key, bulk FROM shunter_queue
                         WHERE stage = source AND train = lane.name AND rank BETWEEN lane.head AND horizon
                         ORDER BY rank LIMIT span
                     ) q ORDER BY q.rank LIMIT span
                 ) c
             )
-            SELECT (SELECT count(*) FROM candidate), ARRAY(SELECT seq FROM candidate WHERE NOT may_start), ARRAY(
+            SELECT count(*), sum(bulk), ARRAY(SELECT seq FROM candidate WHERE NOT may_start), ARRAY(
                 SELECT address FROM (
                     SELECT address, rank, room, row_number() OVER (PARTITION BY lane ORDER BY rank) AS place
                     FROM candidate WHERE may_start
                 ) placed WHERE place <= room ORDER BY rank LIMIT slots)
-            INTO seen, parking, starting;
+            INTO seen, seen_bytes, parking, starting FROM candidate;
 
+            IF seen_bytes IS NOT NULL THEN
+                SELECT array_agg(address), bytes_left - coalesce(sum(bulk), 0) INTO starting, bytes_left FROM (
+                    SELECT ctid AS address, bulk, sum(bulk) OVER (ORDER BY rank) - coalesce(bulk, 0) AS ahead
+                    FROM shunter_queue WHERE ctid = ANY(starting)
+                ) weighed WHERE coalesce(ahead, 0) < bytes_left;
+            END IF;
             IF cardinality(parking) > 0 THEN
                 UPDATE shunter_queue SET stage = {PARKED} WHERE seq = ANY(parking);
             END IF;
@@ -93,9 +101,9 @@ BEGIN
             END IF;
         END IF;
 
-        EXIT WHEN slots = 0 OR (source = {READY} AND seen < span);
+        EXIT WHEN slots = 0 OR (source = {READY} AND seen < span AND bytes_left > 0);
         effort := effort + span;
-        IF effort >= {CLAIM_EFFORT} THEN
+        IF effort >= {CLAIM_EFFORT} OR bytes_left <= 0 THEN
             ask_again_at := moment;
             EXIT;
         END IF;

@@ -18,7 +18,7 @@ BEGIN
         RETURNING seq AS age
     ), queued AS (
         INSERT INTO shunter_queue (seq, rank, due_at, started_at, attempt, failures, losses, stage, holds,
-            cancel_requested, direct, train, subject_key, worker)
+            cancel_requested, direct, train, subject_key, worker, bulk)
         SELECT age, {rank[priority,age]}, greatest(due_at, moment), CASE WHEN stage = {RUNNING} THEN moment END,
             (stage = {RUNNING})::integer, 0, 0,
             CASE
@@ -28,7 +28,8 @@ BEGIN
                 WHEN subject_key IS NOT NULL AND row_number() OVER subject > 1 THEN {PARKED}
                 ELSE {READY}
             END,
-            false, false, stage = {RUNNING}, train, subject_key, worker
+            false, false, stage = {RUNNING}, train, subject_key, worker,
+            CASE WHEN length(input) > {SMALL_INPUT_BYTES} THEN length(input) END
         FROM new JOIN kept USING (age)
         WINDOW subject AS (PARTITION BY subject_key COLLATE "C", stage, due_at > moment ORDER BY priority DESC, age)
     )
