@@ -1,15 +1,11 @@
-import re
-
 import pytest
 
-from tests.support.processes import ROOT
+from tests.support.manual import blocks
 
 
 @pytest.mark.slow
 def test_the_example_runs(start, sqlite_url, tmp_path):
-    (example,) = re.findall(
-        r"^```python\n(.*?)^```", (ROOT / "docs/executors.md").read_text(), re.MULTILINE | re.DOTALL
-    )
+    (example,) = blocks("docs/executors.md", "python")
     (tmp_path / "trains.py").write_text(example)
     shared = {"cwd": tmp_path, "runner_key": "one key for both"}
     runner = start("runner", "trains:app", env={"GPU_URL": "http://127.0.0.1:8001"}, **shared)
