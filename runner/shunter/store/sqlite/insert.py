@@ -36,7 +36,7 @@ async def insert(driver: Connection, batch: Sequence[NewJob]) -> list[int | None
         seqs.append(seq := job.seq or age)
         due_at = now + job.delay if job.scheduled_at is None else job.scheduled_at
         rank = ((RUN_NOW_PRIORITY - job.priority) << 56) + seq
-        stage, direct = job.stage, job.stage == Stage.RUNNING
+        stage, direct, size = job.stage, job.stage == Stage.RUNNING, len(job.input)
         if stage == Stage.READY and due_at > now:
             stage = Stage.FUTURE
         elif stage == Stage.READY and job.subject_key and first_in_line.setdefault(job.subject_key, rank) < rank:
@@ -48,7 +48,7 @@ async def insert(driver: Connection, batch: Sequence[NewJob]) -> list[int | None
         ))  # fmt: skip
         queue_rows.append((
             seq, rank, max(due_at, now), now if direct else None, direct, 0, 0, stage, False, False,
-            direct, job.train, job.subject_key, job.worker, size if (size := len(job.input)) > SMALL_INPUT_BYTES else None,
+            direct, job.train, job.subject_key, job.worker, size if size > SMALL_INPUT_BYTES else None,
         ))  # fmt: skip
     await insert_rows(driver, _JOBS, job_rows)
     await insert_rows(driver, QUEUE, queue_rows)
