@@ -1,13 +1,18 @@
+import asyncio
 import random
+import socket
+import struct
 import time
 from email.utils import formatdate
 
 import pytest
+import uvloop
 
-from shunter_client import errors
+from shunter_client import AsyncClient, errors
 from shunter_client.exchange import LONGEST_DELAY, Exchange
 from tests.sdk.relay import CLOSE_UNREAD, LOSE_ANSWER, PASS, Answer
 from tests.support.postgres import free_port
+from tests.support.waiting import eventually
 
 
 def jobs_on(client, tag):
@@ -106,6 +111,24 @@ def test_a_server_that_is_down_is_named(connect):
     address = f"127.0.0.1:{free_port()}"
     with pytest.raises(errors.ConnectionFailed, match=address):
         connect(f"http://{address}", retries=1).list_trains()
+
+
+def test_a_connection_that_is_reset_as_it_opens_is_a_failed_connection_on_uvloop_too():
+    class ResettingLoop(uvloop.Loop):
+        async def create_connection(self, *arguments, **options):
+            transport, protocol = await super().create_connection(*arguments, **options)
+            with listener.accept()[0] as accepted:
+                accepted.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            await eventually(transport.is_closing)
+            return transport, protocol
+
+    async def call():
+        async with AsyncClient(f"http://127.0.0.1:{listener.getsockname()[1]}", "key", retries=1) as client:
+            with pytest.raises(errors.ConnectionFailed):
+                await client.list_trains()
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, asyncio.Runner(loop_factory=ResettingLoop) as runner:
+        runner.run(call())
 
 
 def test_a_bulk_change_that_may_have_happened_is_not_repeated(connect, relay, server, tag):

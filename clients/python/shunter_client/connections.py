@@ -41,6 +41,11 @@ class _Flight:
             return await http.send(request)
         except httpx.RequestError as error:
             return error
+        except AttributeError as error:
+            if error.name != "getpeername":
+                raise
+            # On uvloop a connection that is reset as it opens has no socket any more, which anyio does not expect.
+            return httpx.ConnectError("The connection was reset", request=request)
         except _Abandoned:
             return None
 
