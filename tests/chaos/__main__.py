@@ -35,4 +35,6 @@ def main(
     shutil.rmtree(folder)
 
 
-typer.run(main)
+command = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+command.command()(main)
+command()

@@ -1,11 +1,17 @@
 """The app with its guarantees taken away, for the checker to catch."""
 
+import asyncio
+import contextvars
+
 from tests.chaos.trains import Hooked, HookRow, Keyed, app
 
 
 async def write_apart_from_the_job(self, input, ctx):
-    async with app.session() as session:
-        session.add(HookRow(job=str(ctx.job_id)))
+    async def write():
+        async with app.session() as session:
+            session.add(HookRow(job=str(ctx.job_id)))
+
+    await asyncio.create_task(write(), context=contextvars.Context())  # inside the hook, Shunter would refuse it
 
 
 Hooked.write = write_apart_from_the_job

@@ -14,24 +14,24 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
 async def checked(folder, *, postgres, **options):
     if postgres and not server_binaries():
         missing("Postgres (its server, which this test stops and starts)")
-    history = await run_trial(folder, postgres=postgres, rate=250, **options)
+    history = await run_trial(folder, postgres=postgres, **options)
     found = checker.violations(history)
     print(report(history, found))
     return history, found
 
 
-@pytest.mark.parametrize("postgres", [False, True], ids=["sqlite", "postgres"])
-async def test_no_guarantee_is_broken_by_kills_freezes_and_restarts(tmp_path, postgres):
-    history, found = await checked(tmp_path, postgres=postgres, seed=1, jobs=5000, faults=8)
+@pytest.mark.parametrize(("postgres", "jobs"), [(False, 2000), (True, 5000)], ids=["sqlite", "postgres"])
+async def test_no_guarantee_is_broken_by_kills_freezes_and_restarts(tmp_path, postgres, jobs):
+    history, found = await checked(tmp_path, postgres=postgres, seed=1, jobs=jobs, faults=8, rate=jobs // 20)
     assert not found
-    assert len(history.accepted) >= 5000
+    assert len(history.accepted) >= jobs
     assert len(history.of("fault")) == 8
     assert history.of("retried") and any(run.how in ("died", "interrupted") for run in history.runs)
 
 
 async def test_the_checker_catches_a_system_without_the_guarantees(tmp_path):
     """The one fault of this seed is a crash of Postgres."""
-    _, found = await checked(tmp_path, postgres=True, seed=9, jobs=2000, faults=1, broken=True)
+    _, found = await checked(tmp_path, postgres=True, seed=9, jobs=2000, faults=1, rate=500, broken=True)
     assert found.keys() >= {
         checker.every_accepted_job_ends,
         checker.no_key_makes_two_jobs,

@@ -14,7 +14,6 @@ from tests.chaos.history import History
 from tests.chaos.record import Record
 from tests.support.postgres import Cluster
 
-_BURSTS_AT_ONCE = 100
 _STALL = 60.0
 _LOSING_COMMITS = {"synchronous_commit": "off", "wal_writer_delay": "10s"}
 
@@ -53,7 +52,8 @@ async def run_trial(folder, *, seed, jobs, faults, rate, postgres=True, broken=F
 async def _storm(bursts, faults, rate, fleet, callers, progressed):
     """The faults are spread over the bursts and not over time, so all of them meet traffic on any machine."""
     fault_after = {len(bursts) * (number + 1) // (len(faults) + 1): fault for number, fault in enumerate(faults)}
-    room, next_at = asyncio.Semaphore(_BURSTS_AT_ONCE), time.monotonic()
+    # About two seconds of traffic may be unanswered, so callers slow down with the machine.
+    room, next_at = asyncio.Semaphore(1 + rate // 8), time.monotonic()
 
     async def send(burst):
         await callers.send(burst)
