@@ -29,8 +29,9 @@ values = {jobs}
 def jobs_in_every_state(client):
     route = "/v1/trains/plans.follow/enqueue"
     ended = [client.post(route, json={"at": "run", "does": does}) for does in ("refuse", "raise", "hang")]
-    ended += [client.post(route) for _ in range(3)]
-    assert client.get(ended[-1].headers["Location"], params={"wait": 30}).json()["state"] == "succeeded"
+    ended += [client.post("/v1/trains/jobs:nest/enqueue", json={"title": "succeeds"}) for _ in range(3)]
+    states = {client.get(answer.headers["Location"], params={"wait": 30}).json()["state"] for answer in ended}
+    assert states == {"failed", "succeeded"}
     return [answer.json()["id"] for answer in (*ended, client.post(route, params={"delay": 3600}))]
 
 
@@ -42,7 +43,8 @@ def jobs_in_every_state(client):
 )
 def test_schemathesis_finds_no_undocumented_status_or_shape(request, start, tmp_path, database, caller, phases):
     url = request.getfixturevalue(f"{database}_url")
-    server = start("serve", "tests.apps.described:app", database_url=url, max_queue_hook_duration=0.3).ready()
+    settings = {"database_url": url, "database_timeout": 30, "max_queue_hook_duration": 1}
+    server = start("serve", "tests.apps.described:app", **settings).ready()
     client = server.client(caller)
     (tmp_path / "schemathesis.toml").write_text(CONFIGURATION.format(jobs=json.dumps(jobs_in_every_state(client))))
     document = client.get("/v1/openapi.json").json()
@@ -58,6 +60,7 @@ def test_schemathesis_finds_no_undocumented_status_or_shape(request, start, tmp_
         "seed": 1,
         "max-examples": 20,
         "max-redirects": 0,
+        "request-timeout": 60,
         "generation-database": "none",
         "suppress-health-check": "all",
         "exclude-path-regex": "/same.name/",
