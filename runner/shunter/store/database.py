@@ -53,6 +53,9 @@ class Database(ABC):
     def upsert(self, table: Table) -> postgresql.Insert | sqlite.Insert:
         """An INSERT that has the `on_conflict_*` methods."""
 
+    async def check_server(self, link: Link) -> None:  # noqa: B027
+        """Raise ConfigurationError if Shunter's guarantees would not hold there."""
+
     @abstractmethod
     async def lock_schema(self, link: Link) -> None:
         """Keep other processes from migrating until this transaction ends."""

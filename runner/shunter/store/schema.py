@@ -16,6 +16,7 @@ log = logging.getLogger("shunter.store")
 async def migrate(database: Database) -> bool:
     """Whether there was anything to do. Any number of processes may call this at once."""
     async with database.reads.borrow() as link:
+        await database.check_server(link)
         if await link.sql.run_sync(_is_current):
             return False
     async with database.writes.borrow(transaction=True, unhurried=True) as link:

@@ -2,6 +2,7 @@
 
 import logging
 
+from shunter.codec import show_output
 from shunter.execution.failure import Failure, Interrupted, Lost, NotDelivered, failure_of, output_too_large
 from shunter.jobs import ErrorCode
 from shunter.store.lookup import AnyRow
@@ -40,8 +41,8 @@ def judge(attempt: Attempt, output: bytes | None, error: BaseException | None, m
         failure = _LOST
     elif error is not None:
         failure = failure_of(error)
-    elif output is not None and len(output) > max_output:
-        failure = output_too_large(len(output), max_output)
+    elif output and len(output) > max_output and (size := len(show_output(output, masked=False))) > max_output:
+        failure = output_too_large(size, max_output)  # the stored form may be larger than what the caller gets
     else:
         return Verdict(*fence, Action.SUCCEEDED, output)
 

@@ -12,6 +12,7 @@ from sqlalchemy import Column, ColumnElement, Executable, NullPool, Row, Table, 
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.ext.asyncio import create_async_engine
 
+from shunter.errors import ConfigurationError
 from shunter.settings import Settings
 from shunter.store.database import Database
 from shunter.store.fragments import NOW
@@ -20,6 +21,7 @@ from shunter.store.postgres.routines import SCHEMA_LOCK
 from shunter.store.records import Claimed, Demand, Exchange, NewJob, Signals, Verdict
 from shunter.store.tables import workers
 
+_OLDEST_VERSION = 14
 _CHANNEL = "shunter"
 _LISTENER_CHECK_INTERVAL = 15.0
 # Connection faults, a read-only standby, an idle limit, exhausted resources, a shutdown and I/O errors.
@@ -120,6 +122,16 @@ class Postgres(Database):
 
     def upsert(self, table: Table) -> postgresql.Insert:
         return postgresql.insert(table)
+
+    async def check_server(self, link: Link) -> None:
+        if (version := link.driver.get_server_version().major) < _OLDEST_VERSION:
+            raise ConfigurationError(f"Shunter needs Postgres {_OLDEST_VERSION} or newer, not {version}.")
+        # Under a stricter level, a claim would not see what was committed while it waited for the queue's lock.
+        if (level := await link.driver.fetchval("SHOW default_transaction_isolation")) != "read committed":
+            raise ConfigurationError(
+                f"Shunter cannot keep subjects in order at the isolation level {level}. Run: "
+                "ALTER ROLE CURRENT_USER SET default_transaction_isolation = 'read committed'"
+            )
 
     async def lock_schema(self, link: Link) -> None:
         await link.driver.execute(f"SELECT pg_advisory_xact_lock({SCHEMA_LOCK})")
