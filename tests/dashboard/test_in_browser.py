@@ -92,6 +92,7 @@ async def test_an_operator_queues_a_job_and_unsticks_it_by_keyboard_under_a_pref
             await expect(page).to_have_url(re.compile("/ui/sign-in\\?next="))
 
 
+@pytest.mark.slow
 async def test_a_refresh_keeps_the_operators_place(app, dashboard, browsing):
     async with dashboard(trouble=True) as d, browsing(d.url + "dead-letters") as page:
         rows, subject = page.locator("tbody tr"), page.get_by_label("Subject")

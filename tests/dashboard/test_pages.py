@@ -4,11 +4,14 @@ import re
 
 import pytest
 
-from shunter import RunContext
+from shunter import App, RunContext, Settings
 from shunter_api.dashboard.listing import PAGE_SIZE
 from shunter_api.dashboard.rendering import LONGEST_JSON_SHOWN, duration
 from tests.dashboard import yard
 from tests.dashboard.conftest import listed, on_one_database, signed_in, words
+from tests.support.manual import table
+from tests.support.processes import API_KEYS
+from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 
 
@@ -95,6 +98,30 @@ async def test_empty_pages_say_what_to_do_and_wrong_addresses_what_is_wrong(app,
         ]:
             page = await ui.get(f"/ui/{path}")
             assert (page.status_code, advice in words(page)) == (status, True), path
+
+
+@on_one_database
+async def test_the_pages_that_the_manual_names_open(app, dashboard):
+    async with dashboard() as d:
+        job = await app.enqueue("reports.print")
+        paths = [row[0].strip("`").format(id=job.id) for row in table("docs/dashboard.md", "Pages")]
+        assert {(await d.ui.get(path)).status_code for path in paths} == {200}
+
+
+async def test_a_page_says_when_the_database_is_away_and_keeps_the_session(postgres_url, served):
+    with Proxy(postgres_url) as proxy:
+        async with served(App(Settings(database_url=proxy.url, api_keys=API_KEYS))) as client:
+            ui = await signed_in(client(None))
+            proxy.cut()
+            page = await ui.get("/ui/jobs")
+            assert (page.status_code, page.headers["refresh"]) == (503, "3")
+            assert "The database is unavailable" in words(page)
+            proxy.restore()
+
+            async def is_back():
+                return (await ui.get("/ui/jobs")).status_code == 200
+
+            await eventually(is_back)
 
 
 @on_one_database

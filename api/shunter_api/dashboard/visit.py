@@ -56,7 +56,8 @@ class Visit:
         # Every URL is relative to the dashboard's root, so any prefix works, even one that a proxy takes off.
         path = self.call.path.removeprefix("/ui")
         self.root = "../" * (path.count("/") - 1) or "./" if path else "ui/"
-        self.here = "./" + quote(path[1:]) + (f"?{request.url.query}" if request.url.query else "")
+        query = request.scope["query_string"].decode("latin-1")
+        self.here = "./" + quote(path[1:]) + (f"?{query}" if query else "")
 
     @property
     def caller(self) -> Caller:

@@ -38,14 +38,15 @@ on("htmx:config:request", ({ target, detail: { ctx } }) => {
 
 // Failures. Only the dashboard's own answers are put into the page: a proxy's or the gateway's are not HTML of ours.
 
-function showFailure(source, cause) {
+function showFailure(source, status) {
+  const cause = status ? `Shunter answered ${status}.` : "Shunter cannot be reached.";
   if (source === refresher) {
     stale.textContent = `${cause} This page is as it was at ${refreshedAt.toISOString().slice(11, 19)} UTC.`;
     stale.hidden = false;
     return;
   }
   const callout = Object.assign(document.createElement("p"), { className: "callout bad" });
-  callout.textContent = `${cause} The action may or may not have been carried out.`;
+  callout.textContent = status < 500 ? cause : `${cause} The action may or may not have been carried out.`;
   callout.classList.toggle("floating", !dialog.open);
   callout.toggleAttribute("data-dismiss", !dialog.open);
   clearTimeout(fading);
@@ -56,10 +57,10 @@ on("htmx:before:response", (event) => {
   const { response, hx, sourceElement } = event.detail.ctx;
   if (response.status < 400 || hx.refresh || (hx.retarget && sourceElement !== refresher)) return;
   event.preventDefault();
-  showFailure(sourceElement, `Shunter answered ${response.status}.`);
+  showFailure(sourceElement, response.status);
 });
 
-on("htmx:error", ({ target }) => showFailure(target, "Shunter cannot be reached."));
+on("htmx:error", ({ target }) => showFailure(target));
 
 // Dialogs, notices and ticked rows
 
