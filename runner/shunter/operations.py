@@ -8,6 +8,7 @@ from uuid import UUID
 from shunter.admission import Admission
 from shunter.admission.batch import admit_in_order
 from shunter.admission.draft import Draft
+from shunter.admission.pace import Pace
 from shunter.admission.requeue import successor_of
 from shunter.background import ShuttingDown
 from shunter.errors import Forbidden, InvalidRequest, InvalidState, JobNotFound, ShunterError, Unavailable
@@ -72,8 +73,10 @@ class Operations:
             raise JobNotFound
         if wait <= 0 or job.state.ended:
             return job
+        seq = job.row.seq
+        del job  # thousands may wait, and each would keep an input
         with suppress(ShuttingDown):
-            await self._waiters.until_ended(job.row.seq, wait)
+            await self._waiters.until_ended(seq, wait)
         return await self.find(job_id, caller)
 
     async def page(self, wanted: JobFilter, caller: Caller, limit: int, cursor: str | None = None) -> JobPage:
@@ -136,9 +139,11 @@ class Operations:
         selection = Selection(replace(wanted, state=wanted.state or State.FAILED), unhandled=True)
         async for seqs in self._pages(selection, caller, result, oldest_first=True):
             drafts: list[Draft] = []
+            pace = Pace()
             for job in await self._lookup.by_seqs(seqs):
+                await pace.give_way()
                 try:
-                    drafts.append(await successor_of(self._admission, job, caller))
+                    drafts.append(pace.lighten(await successor_of(self._admission, job, caller)))
                 except ShunterError as refusal:
                     self._admission.metrics.count_refusal(job.row.train, refusal)
                     result.add_refusal(job.row.id, refusal)

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from shunter import Refused
+from shunter import Refused, RunContext
 from shunter.errors import InvalidInput
 from tests.support.hooks import Gate, ended, flush_note, hook_of, jobs, notes, train
 from tests.support.wire import problem
@@ -98,3 +98,38 @@ async def test_in_process_the_first_refusal_is_raised_the_rest_stand_and_one_key
             with pytest.raises(InvalidInput):
                 await app.enqueue_many("plain", [{"text": "a"}, {"text": 1}, {"text": "a"}], idempotency_key="k" * 255)
         assert len(await jobs(app)) == 2
+
+
+async def test_a_batch_too_large_to_keep_parsed_gives_every_hook_and_key_its_own_input(app):
+    seen = []
+
+    @hook_of(app, "hooked", keyed=True)
+    async def _(input, ctx):
+        seen.append(input.text)
+
+    train(app, "keyed", keyed=True)
+    inputs = [{"text": str(n) * 100_000, "subject": f"s{n}"} for n in range(6)]
+    async with app.running(worker=False):
+        for name in ("hooked", "keyed"):
+            await app.enqueue_many(name, inputs)
+            assert [job.subject_key for job in await jobs(app, name)] == [one["subject"] for one in inputs]
+    assert sorted(seen) == [one["text"] for one in inputs]
+
+
+async def test_a_run_reads_its_fan_out_as_it_goes_and_a_refusal_stops_none_of_the_rest(app):
+    train(app, "child")
+    committed_at_the_end = []
+
+    def inputs():
+        yield {"text": 1}
+        yield from [{"text": "a"}] * 1100
+        committed_at_the_end.append(app.runtime.metrics.enqueued["child",])
+
+    @app.train("parent")
+    async def _(ctx: RunContext) -> None:
+        with pytest.raises(InvalidInput):
+            await ctx.enqueue_many("child", inputs())
+
+    async with app.running(worker=False):
+        await app.run("parent")
+        assert 0 < committed_at_the_end[0] < app.runtime.metrics.enqueued["child",] == 1100

@@ -7,6 +7,7 @@ from shunter.admission import Admission
 from shunter.admission.building import built
 from shunter.admission.draft import Draft, read
 from shunter.admission.options import Options
+from shunter.admission.pace import Pace
 from shunter.admission.subjects import Turn
 from shunter.catalog import TrainSpec
 from shunter.errors import ShunterError
@@ -17,7 +18,6 @@ from shunter.store.records import Origin
 
 MAX_BATCH_ITEMS = 10_000
 _HOOKS_AT_ONCE = 32
-_ITEMS_BETWEEN_YIELDS = 500
 
 Result = Accepted | ShunterError
 
@@ -26,16 +26,16 @@ async def enqueue_batch(
     admission: Admission, train: TrainSpec, items: Sequence[tuple[object, Options] | ShunterError], caller: Caller
 ) -> list[Result]:
     drafts: list[Draft | ShunterError] = []
+    pace = Pace()
     for item in items:
         try:
             if isinstance(item, ShunterError):
                 raise item
-            drafts.append(await read(train, item[0], caller, item[1], Origin.ENQUEUE, admission.settings))
+            drafts.append(pace.lighten(await read(train, item[0], caller, item[1], Origin.ENQUEUE, admission.settings)))
         except ShunterError as refusal:
             admission.metrics.count_refusal(train.name, refusal)
             drafts.append(refusal.with_traceback(None))
-        if len(drafts) % _ITEMS_BETWEEN_YIELDS == 0:
-            await asyncio.sleep(0)
+        await pace.give_way()
     admitted = iter(await admit_in_order(admission, [draft for draft in drafts if isinstance(draft, Draft)]))
     return [next(admitted) if isinstance(draft, Draft) else draft for draft in drafts]
 
@@ -53,9 +53,11 @@ async def admit_in_order(admission: Admission, drafts: Sequence[Draft]) -> list[
 async def _in_one_go(admission: Admission, drafts: Sequence[Draft]) -> list[Result]:
     """Without hooks, handing the jobs to the group commit in order is all it takes."""
     results: list[Result] = []
+    pace = Pace()
     for draft in drafts:
         try:
             if draft.train.has_subject and draft.job.origin != Origin.SCHEDULE:
+                await pace.give_way()
                 async with built(draft):
                     pass
             results.append(Accepted(draft.job.id, State.QUEUED))

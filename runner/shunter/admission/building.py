@@ -16,6 +16,9 @@ async def built(draft: Draft) -> AsyncIterator[tuple[Train[Any, Any], bool]]:
     """Gives the job its subject key, and yields the instance and whether its hook defers."""
     train, ahead_of_queue = draft.train, draft.job.origin == Origin.RUN_NOW
     async with AsyncExitStack() as scope:
+        if draft.input is None:
+            draft.input = train.input.load(draft.job.input)
+            scope.callback(setattr, draft, "input", None)
         try:
             instance = await scope.enter_async_context(train.built()) if train.injected_attributes else train.cls()
             key = None if ahead_of_queue else instance.queue_subject_key(draft.input)

@@ -23,7 +23,7 @@ log = logging.getLogger("shunter.admission")
 class Draft:
     train: TrainSpec
     caller: Caller
-    input: Any
+    input: Any  # None while it waits in a large batch
     job: NewJob
 
 

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple, TypedDict, Unpack
 
@@ -58,16 +58,19 @@ def read_options(given: Mapping[str, Any]) -> Options:
 
 
 def read_items(inputs: Iterable[object], shared: EnqueueOptions) -> list[tuple[object, Options]]:
+    return list(each_item(inputs, shared))
+
+
+def each_item(inputs: Iterable[object], shared: EnqueueOptions) -> Iterator[tuple[object, Options]]:
     """A shared idempotency key stands for the whole call: each item gets it with its position."""
-    common, items = read_options(shared), []
+    common = read_options(shared)
     for position, one in enumerate(inputs):
         options = (
             common._replace(idempotency_key=f"{common.idempotency_key}:{position}")
             if common.idempotency_key
             else common
         )
-        items.append((one.input, _overlaid(options, one.options)) if isinstance(one, Item) else (one, options))
-    return items
+        yield (one.input, _overlaid(options, one.options)) if isinstance(one, Item) else (one, options)
 
 
 def _overlaid(common: Options, given: EnqueueOptions) -> Options:

@@ -65,7 +65,7 @@ class Writer:
             raise refusal((), "A number has too many digits, or a key holds a lone surrogate") from None
 
     def _node(self, value: Any, shape: Shape, path: Path) -> Any:
-        if value is None or type(value) in (int, bool):
+        if value is None or type(value) in (int, bool) or (type(value) is str and value.isascii()):
             return value
         if isinstance(value, Enum):
             return self._node(value.value, shape, path)

@@ -9,13 +9,14 @@ from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable,
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import datetime
+from itertools import islice
 from typing import Any, ParamSpec, TypeVar, Unpack, get_type_hints, overload
 from uuid import UUID
 
-from shunter.admission.options import EnqueueOptions, Options, read_items, read_options
+from shunter.admission.options import EnqueueOptions, Options, each_item, read_options
 from shunter.admission.transaction import refuse_second_writer
 from shunter.codec import ValueCodec, to_json
-from shunter.errors import InvalidInput
+from shunter.errors import InvalidInput, ShunterError
 from shunter.execution.failure import Failure, failure_of
 from shunter.execution.run import Run
 from shunter.jobs import Accepted, all_accepted
@@ -26,6 +27,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _LONGEST_NAME = 200
+_CHILDREN_AT_ONCE = 1000
 # A junction that is skipped skips those inside it, so they are counted apart from those outside.
 _enclosing: ContextVar[tuple[object, str]] = ContextVar("shunter_junction", default=(None, ""))
 
@@ -110,21 +112,31 @@ class _Context:
             keyed.append((input, options))
         return keyed
 
-    async def _enqueue(self, train: TrainName, items: list[tuple[object, Options]]) -> list[Accepted]:
+    def _chunks(
+        self, train: TrainName, inputs: Iterable[object], options: EnqueueOptions
+    ) -> Iterator[list[tuple[object, Options]]]:
+        """A fan-out is read as it is enqueued, so it neither blocks the event loop nor is all in memory at once."""
+        items = each_item(inputs, options)
+        yield self._keyed(train, list(islice(items, _CHILDREN_AT_ONCE)))  # even if empty: the train must exist
+        while chunk := list(islice(items, _CHILDREN_AT_ONCE)):
+            yield self._keyed(train, chunk)
+
+    async def _enqueue(self, train: TrainName, items: list[tuple[object, Options]]) -> list[Accepted | ShunterError]:
         refuse_second_writer()
-        return all_accepted(await self._run.enqueue(train, items))
+        return await self._run.enqueue(train, items)
 
 
 class RunContext(_Context):
     async def enqueue(self, train: TrainName, input: object = None, **options: Unpack[EnqueueOptions]) -> Accepted:
         """Enqueue a child job. It is trusted, and commits at once."""
-        return (await self._enqueue(train, self._keyed(train, [(input, read_options(options))])))[0]
+        return all_accepted(await self._enqueue(train, self._keyed(train, [(input, read_options(options))])))[0]
 
     async def enqueue_many(
         self, train: TrainName, inputs: Iterable[object], **options: Unpack[EnqueueOptions]
     ) -> list[Accepted]:
         """Enqueue independent children, in order. The first refusal is raised, and the others stand."""
-        return await self._enqueue(train, self._keyed(train, read_items(inputs, options)))
+        chunks = self._chunks(train, inputs, options)
+        return all_accepted([result for chunk in chunks for result in await self._enqueue(train, chunk)])
 
     async def activate(self, name: str, input: object = None) -> Accepted | None:
         """Run a dormant dependent of this run's schedule."""
@@ -160,12 +172,14 @@ class SyncRunContext(_Context):
         self._loop = loop
 
     def enqueue(self, train: TrainName, input: object = None, **options: Unpack[EnqueueOptions]) -> Accepted:
-        return self._block_on(self._enqueue(train, self._keyed(train, [(input, read_options(options))])))[0]
+        items = self._keyed(train, [(input, read_options(options))])
+        return all_accepted(self._block_on(self._enqueue(train, items)))[0]
 
     def enqueue_many(
         self, train: TrainName, inputs: Iterable[object], **options: Unpack[EnqueueOptions]
     ) -> list[Accepted]:
-        return self._block_on(self._enqueue(train, self._keyed(train, read_items(inputs, options))))
+        chunks = self._chunks(train, inputs, options)
+        return all_accepted([result for chunk in chunks for result in self._block_on(self._enqueue(train, chunk))])
 
     def activate(self, name: str, input: object = None) -> Accepted | None:
         return self._block_on(self._run.activate(name, input))

@@ -1,7 +1,6 @@
 """The jobs that a run enqueues. They are trusted, commit at once, and wait out a database outage."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from functools import partial
 from uuid import UUID
 
 from shunter.admission import Admission
@@ -13,8 +12,6 @@ from shunter.execution.run import DetachedRun
 from shunter.principal import Caller, Principal, TrustedScope
 from shunter.train import TrainName
 
-_CHUNK = 2000
-
 
 async def enqueue_children(
     admission: Admission,
@@ -23,20 +20,17 @@ async def enqueue_children(
     caller: Caller,
     patiently: Callable[[Callable[[], Awaitable[list[Result]]]], Awaitable[list[Result]]] = despite_outages,
 ) -> list[Result]:
-    """Every item has an idempotency key, so a chunk can be sent again."""
+    """Every item has an idempotency key, so all can be sent again."""
     with admission.counting_refusals(train):
         spec = await admission.find(train, caller)
 
-    async def enqueue_chunk(start: int) -> list[Result]:
-        answers = await enqueue_batch(admission, spec, items[start : start + _CHUNK], caller)
+    async def enqueue() -> list[Result]:
+        answers = await enqueue_batch(admission, spec, items, caller)
         if any(isinstance(answer, Unavailable) for answer in answers):
             raise Unavailable
         return answers
 
-    results: list[Result] = []
-    for start in range(0, len(items), _CHUNK):
-        results += await patiently(partial(enqueue_chunk, start))
-    return results
+    return await patiently(enqueue)
 
 
 def as_parent(principal: Principal | None, job_id: UUID | None, traceparent: str | None = None) -> Caller:
