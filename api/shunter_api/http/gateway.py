@@ -13,7 +13,7 @@ from shunter.errors import ShunterError, Unavailable
 from shunter.logs import current_request_id
 from shunter.principal import Caller
 from shunter_api.auth import Authentication
-from shunter_api.http import problems, work
+from shunter_api.http import lookup, problems, work
 from shunter_api.http.bodies import Bodies, Overloaded
 from shunter_api.http.call import Call, CallerLeft
 
@@ -80,6 +80,9 @@ class Gateway:
                 raise problems.MethodNotAllowed("POST")
             train = await runtime.admission.find(call.train, call.caller)
             await route(runtime, self._bodies, call, call.caller, train)
+            return
+        if call.caller and (asked := lookup.match(call)):
+            await call.respond(200, await lookup.shown_job(runtime, call, call.caller, *asked), [])
             return
 
         if call.caller is None:

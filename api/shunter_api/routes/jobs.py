@@ -2,6 +2,7 @@ from datetime import datetime
 from typing import Annotated, Any
 from uuid import UUID
 
+import msgspec
 from fastapi import APIRouter, Path, Query, Response
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, ValidationError
 
@@ -9,6 +10,7 @@ from shunter.admission.options import read_time
 from shunter.errors import InvalidState, JobNotFound, TrainNotFound
 from shunter.jobs import ErrorCode, Job, JobFilter, JobPage, State
 from shunter.operations import BulkResult
+from shunter_api.http.lookup import LONGEST_WAIT, shown_job
 from shunter_api.http.problems import MethodNotAllowed, describe
 from shunter_api.openapi.errors import OF_QUEUEING, raises
 from shunter_api.routes.common import Anyone, Asked, Operator, admitted, answer
@@ -89,14 +91,14 @@ async def acknowledge_jobs(asked: Operator) -> Response:
 async def get_job(
     asked: Annotated[Asked, admitted(query=("wait",))],
     job_id: JobId,
-    wait: Annotated[float, Query(ge=0, le=60, description="Answer when the job ends, or after this many seconds.")] = 0,
+    wait: Annotated[
+        float, Query(ge=0, le=LONGEST_WAIT, description="Answer when the job ends, or after this many seconds.")
+    ] = 0,
 ) -> Response:
     """With `wait`, a job that has not ended in time is given as it is then."""
     if job_id in ("cancel", "requeue", "acknowledge"):
         raise MethodNotAllowed("POST")
-    operations = asked.runtime.operations
-    finding = operations.find(_uuid(job_id), asked.caller, wait)
-    return answer(operations.show(await (asked.call.unless_caller_leaves(finding) if wait else finding), asked.caller))
+    return answer(msgspec.Raw(await shown_job(asked.runtime, asked.call, asked.caller, _uuid(job_id), wait)))
 
 
 @router.post("/{id}/cancel", response_model=Job, openapi_extra=raises(InvalidState))

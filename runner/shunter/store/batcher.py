@@ -24,7 +24,9 @@ class Batcher(Generic[Item, Result]):
         self,
         handle: Callable[[list[Item]], Awaitable[Sequence[Result]]],
         size_of: Callable[[Item], int] | None = None,
+        most: int = _MAX_ITEMS,
     ) -> None:
+        self._most = most
         self._handle = handle
         self._size_of = size_of
         self._waiting: deque[tuple[Item, asyncio.Future[Result]]] = deque()
@@ -54,7 +56,7 @@ class Batcher(Generic[Item, Result]):
     def _take(self) -> list[tuple[Item, asyncio.Future[Result]]]:
         batch: list[tuple[Item, asyncio.Future[Result]]] = []
         size = 0
-        while self._waiting and len(batch) < _MAX_ITEMS and size < _MAX_BYTES:
+        while self._waiting and len(batch) < self._most and size < _MAX_BYTES:
             entry = self._waiting.popleft()
             if not entry[1].cancelled():
                 batch.append(entry)

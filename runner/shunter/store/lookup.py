@@ -21,6 +21,7 @@ from shunter.store.tables import attempts, jobs, junctions, outcomes, progress, 
 AnyRow = Row[*tuple[Any, ...]]
 
 _PAGE_BYTES = 8 * 1024 * 1024
+_WHOLE_JOBS_AT_ONCE = 64  # their sizes are not known beforehand
 
 
 @dataclass(slots=True)
@@ -76,7 +77,7 @@ _PAUSED = select(trains.c.name).where(trains.c.paused)
 class Lookup:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._by_id = Batcher(self._find_by_ids)
+        self._by_id = Batcher(self._find_by_ids, most=_WHOLE_JOBS_AT_ONCE)
         self._by_key = Batcher(self._find_by_keys)
         self._paused = Batcher(self._find_paused)
 
