@@ -22,14 +22,14 @@ async def seconds_to_answer_all(url: str, callers: int, first: int) -> float:
         return reader, writer
 
     async with AsyncClient(url, api_key=API_KEY) as client:
-        await client.pause("plain")
+        await client.pause_train("plain")
         jobs = await client.enqueue_many("plain", [order(number) for number in range(first, first + callers)])
         connections = [await ask(job.id) for job in jobs]
         reader, writer = await ask(jobs[0].id, seconds=0.5)  # answered once all before it are waiting
         await reader.readuntil(b'"state":"queued"')
         writer.close()
         began = time.monotonic()
-        await client.resume("plain")
+        await client.resume_train("plain")
         for reader, writer in connections:
             await reader.readuntil(b'"state":"succeeded"')
             writer.close()

@@ -9,6 +9,7 @@ import httpx
 from benchmarks.apps.tally import Tally
 from benchmarks.apps.workload import API_KEY, json_around_number
 from benchmarks.harness.processes import PATIENCE_SECONDS, BenchmarkError
+from shunter.admission.batch import MAX_BATCH_ITEMS
 
 TICK_SECONDS = 0.01
 _AN_ORDER = json_around_number()
@@ -34,14 +35,17 @@ class Caller:
         return [result["id"] for result in results]
 
     def steady_waits(self, numbers: range, per_second: int, tally: Tally) -> list[float]:
-        """Enqueue a little on every tick. Gives the seconds from each request until its jobs started, in order."""
-        began, size, sent_at = time.monotonic(), round(per_second * TICK_SECONDS), []
-        for start in range(0, len(numbers), size):
-            time.sleep(max(0, began + start / per_second - time.monotonic()))
-            sent_at += [time.monotonic()] * len(batch := numbers[start : start + size])
-            self.enqueue("plain", batch)
+        """Enqueue a little on every tick. Gives the seconds from each job's tick until its start, in order.
+
+        A slow answer does not slow the load: the next request carries all that has come due.
+        """
+        began, size, sent = time.monotonic(), round(per_second * TICK_SECONDS), 0
+        while sent < len(numbers):
+            time.sleep(max(0, began + sent / per_second - time.monotonic()))
+            due = (int((time.monotonic() - began) / TICK_SECONDS) + 1) * size
+            sent += len(self.enqueue("plain", numbers[sent : min(due, sent + MAX_BATCH_ITEMS)]))
         wait_until_run(numbers, tally)
-        return sorted(started - sent for started, sent in zip(tally.starts(numbers), sent_at, strict=True))
+        return sorted(at - began - place // size * TICK_SECONDS for place, at in enumerate(tally.starts(numbers)))
 
 
 @contextmanager
