@@ -1,4 +1,5 @@
 import asyncio
+from contextlib import suppress
 from uuid import UUID, uuid4
 
 import pytest
@@ -78,7 +79,8 @@ async def test_a_key_lasts_as_long_as_its_job_is_kept(make_app):
     app = make_app(keep_cancelled=0.05)
     async with app.running(worker=False):
         first = await app.enqueue("plain", idempotency_key="k")
-        await app.cancel(first.id)
+        with suppress(JobNotFound):  # it may be pruned before the cancel has answered
+            await app.cancel(first.id)
 
         async def a_new_job():
             return (await app.enqueue("plain", idempotency_key="k")).id != first.id

@@ -3,13 +3,13 @@
 They run in a process of their own, as a user's would: their tables are on SQLModel's one global metadata.
 """
 
-import re
 import shutil
 import subprocess
 import sys
 
 import pytest
 
+from tests.support.manual import blocks
 from tests.support.processes import ROOT, environment
 
 EXAMPLE = ROOT / "examples" / "customers"
@@ -36,14 +36,10 @@ async def test_the_page():
 """
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
-
-
 def test_the_pages_examples_and_the_services_own_tests_pass(tmp_path):
     shutil.copytree(EXAMPLE, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*", "__pycache__"))
     for page, more in (("hooks", TEST_OF_THE_HOOKS_PAGE), ("testing", "")):
-        (tmp_path / f"test_{page}.py").write_text("\n".join([*blocks(ROOT / "docs" / f"{page}.md", "python"), more]))
+        (tmp_path / f"test_{page}.py").write_text("\n".join([*blocks(f"docs/{page}.md", "python"), more]))
     command = [sys.executable, "-m", "pytest", "-q", "-p", "pytest_asyncio.plugin"]
     only_that_plugin = environment() | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     done = subprocess.run(command, cwd=tmp_path, env=only_that_plugin, capture_output=True, text=True)
