@@ -8,6 +8,7 @@ from uuid import UUID
 from sqlalchemy import exists, func, select, update
 
 from shunter.metrics import Metrics
+from shunter.store.batcher import Batcher
 from shunter.store.bell import CANCEL, ENDED, WORK, Bell
 from shunter.store.database import Database
 from shunter.store.fragments import NOW
@@ -28,6 +29,7 @@ class Lifecycle:
         self._database = database
         self._bell = bell
         self._metrics = metrics
+        self._discards = Batcher(self._discard_staged)
 
     async def exchange(self, verdicts: Sequence[Verdict], demand: Demand | None) -> Exchange:
         """Apply verdicts and claim. A worker's `demand` is never None, even with no slots."""
@@ -64,9 +66,13 @@ class Lifecycle:
         return {row.seq for row in rows}
 
     async def discard_staged(self, job_id: UUID) -> None:
-        seq = select(jobs.c.seq).where(jobs.c.id == job_id).scalar_subquery()
-        rows = await self._database.read(select(*_FENCE).where(queue.c.seq == seq, queue.c.stage + 0 == Stage.STAGED))
-        await self.settle([verdict_on(row, Action.DISCARDED) for row in rows])
+        await self._discards.submit(job_id)
+
+    async def _discard_staged(self, job_ids: list[UUID]) -> list[None]:
+        seqs = select(jobs.c.seq).where(jobs.c.id.in_(job_ids))
+        staged = select(*_FENCE).where(queue.c.seq.in_(seqs), queue.c.stage + 0 == Stage.STAGED)
+        await self.settle([verdict_on(row, Action.DISCARDED) for row in await self._database.read(staged)])
+        return [None] * len(job_ids)
 
     async def stale_staged(self, age: float) -> Sequence[AnyRow]:
         created_at = select(jobs.c.created_at).where(jobs.c.seq == queue.c.seq).scalar_subquery()
