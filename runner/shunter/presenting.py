@@ -88,7 +88,8 @@ def _attempts(stored: StoredJob, detailed: bool) -> list[AttemptRecord]:
     rows: list[tuple[AnyRow, Any]] = [
         (row, "failed" if row.action == Action.RETRIED else row.action) for row in stored.attempts
     ]
-    rows = [(row, outcome) for row, outcome in rows if row.attempt <= last.attempt]  # read a moment later
+    finished = last.attempt - (stored.state == State.RUNNING)
+    rows = [(row, outcome) for row, outcome in rows if row.attempt <= finished]  # read a moment later
     if last.attempt > (rows[-1][0].attempt if rows else 0):
         rows.append((last, "lost" if last.error_code == ErrorCode.WORKER_LOST else stored.state.value))
     return [

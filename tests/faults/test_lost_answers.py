@@ -4,7 +4,7 @@ import pytest
 
 from shunter.errors import Unavailable
 from tests.faults.support import connected, held
-from tests.running.support import ended, outcomes
+from tests.running.support import ended, outcomes, settle
 from tests.support.waiting import eventually
 
 
@@ -24,6 +24,16 @@ async def test_an_enqueue_in_doubt_is_unavailable_and_its_repeat_finds_the_job(
         assert await count_jobs(postgres_url) == 1
         await app.enqueue(train, {"name": "in doubt"}, idempotency_key="once")
         assert await count_jobs(postgres_url) == 1
+
+
+async def test_an_enqueue_in_doubt_that_an_idle_worker_claimed_in_the_same_commit_runs_once(scene, proxy):
+    async with scene.app(proxy.url).running() as app:
+        await settle(app)
+        proxy.lose_answer_to(b"in doubt")
+        with pytest.raises(Unavailable):
+            await app.enqueue("await", {"name": "in doubt"}, idempotency_key="once")
+        job = await ended(app, await app.enqueue("await", {"name": "in doubt"}, idempotency_key="once"))
+    assert (job.state, len(scene.events)) == ("succeeded", 2)
 
 
 async def test_jobs_whose_claim_was_never_heard_of_run_once_and_in_order(scene, proxy, postgres_url):

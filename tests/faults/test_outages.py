@@ -109,7 +109,7 @@ async def test_connections_that_turn_read_only_after_a_failover_are_replaced(sce
 
 @pytest.mark.slow
 async def test_a_proxy_that_silently_stops_forwarding_hangs_neither_callers_nor_a_shutdown(scene, proxy):
-    server = await scene.process("serve", proxy.url, lease=120, database_timeout=2, shutdown_grace=1)
+    server = await scene.process("serve", proxy.url, lease=120, database_timeout=3, shutdown_grace=1)
     job = await post(server, "hooked/enqueue", json=held("job"))
     await scene.saw("start job 1")
     proxy.stall()

@@ -6,8 +6,9 @@ from typing import Any
 import pytest
 
 from shunter import Backoff, Principal, Refused, RunContext
+from shunter.presenting import present
 from shunter.testing import sandbox
-from tests.running.support import Note, ended, job_once, outcomes
+from tests.running.support import Note, ended, job_once, outcomes, running
 
 
 class Unprintable(Exception):
@@ -150,6 +151,23 @@ async def test_a_job_that_waits_for_its_retry_says_when_and_can_be_cancelled(app
         assert 749 < (job.scheduled_at - job.attempts[0].finished_at).total_seconds() < 1251
         job = await app.cancel(job.id)
     assert (job.state, outcomes(job)) == ("cancelled", ["failed"])
+
+
+async def test_a_job_that_was_read_as_running_does_not_show_that_attempt_as_ended(app):
+    fail = asyncio.Event()
+
+    @app.train("broken", retries=1, backoff=1000)
+    async def broken() -> None:
+        await fail.wait()
+        raise ValueError
+
+    async with app.running():
+        job = await running(app, await app.enqueue("broken"))
+        stored = await app.runtime.store.lookup.by_id(job.id)
+        fail.set()
+        await job_once(app, job, lambda job: job.state == "queued")
+        stored.attempts = (await app.runtime.store.lookup.by_id(job.id)).attempts  # these come from a second query
+    assert outcomes(present(stored, None, None)) == ["running"]
 
 
 @pytest.mark.parametrize("backoff", [Backoff(), Backoff(1e9, 1e9, 1000, 1), Backoff(0, 0)])

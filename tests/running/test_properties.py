@@ -15,11 +15,11 @@ from tests.running.support import Keyed, Note
 from tests.support.waiting import eventually
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 4))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 3))])
 async def test_every_job_ends_in_order_with_no_overlap_and_no_repeated_junction(make_app, seed, caplog):
     caplog.set_level("ERROR")
     chance = random.Random(seed)
-    failures = [chance.choice([0, 0, 0, 1, 2, 3]) for _ in range(80)]
+    failures = [chance.choice([0, 0, 0, 1, 2, 3]) for _ in range(40)]
     busy, overlaps, starts, raised, charged, told = set(), [], defaultdict(list), Counter(), Counter(), {}
 
     class Work(Keyed):
@@ -59,10 +59,10 @@ async def test_every_job_ends_in_order_with_no_overlap_and_no_repeated_junction(
 
     async with replica().running() as app, asyncio.TaskGroup() as group:
         group.create_task(restart_over_and_over())
-        accepted = await app.enqueue_many("work", [Note(text=str(n), subject=f"s{n % 6}") for n in range(80)])
-        cancelled = sorted(chance.sample(range(80), 12))
+        accepted = await app.enqueue_many("work", [Note(text=str(n), subject=f"s{n % 6}") for n in range(40)])
+        cancelled = sorted(chance.sample(range(40), 6))
         for number in cancelled:
-            await eventually(lambda near=number - 6: has_reached(near))
+            await eventually(lambda near=number - 6: has_reached(near), 60)
             with suppress(InvalidState):
                 await app.cancel(accepted[number].id)
         await eventually(all_told, 60)

@@ -2,19 +2,21 @@ import asyncio
 import threading
 
 from shunter import RunContext, SyncRunContext
-from tests.running.support import Keyed, Note, ended, for_ever, outcomes, running, settle
+from tests.running.support import Keyed, Note, ended, for_ever, outcomes, settle
 from tests.support.waiting import eventually, wait_for
 
 
 async def test_a_shutdown_stops_claiming_at_once_and_gives_running_jobs_their_grace(make_app, served):
-    app, finish = make_app(shutdown_grace=60), asyncio.Event()
+    app, finish, started = make_app(shutdown_grace=60), asyncio.Event(), asyncio.Event()
 
     @app.train("wait")
     async def wait() -> None:
+        started.set()
         await finish.wait()
 
     async with served(app) as client:
-        first = await running(app, await app.enqueue("wait"))
+        first = await app.enqueue("wait")
+        await started.wait()
         draining = app.runtime.begin_shutdown()
         assert [(await client().get(probe)).status_code for probe in ("/readyz", "/healthz")] == [503, 200]
         late = await client().post("/v1/trains/wait/enqueue")
@@ -70,7 +72,8 @@ async def test_jobs_that_outlast_the_grace_go_back_only_once_stopped_and_at_no_c
     for app in (leaving, staying):
         app.train("slow", retries=1, backoff=0)(Slow)
     async with leaving.running():
-        job = await running(leaving, await leaving.enqueue("slow", Note(subject="s")))
+        job = await leaving.enqueue("slow", Note(subject="s"))
+        await eventually(lambda: events)
         async with staying.running():
             leaving.runtime.begin_shutdown()
             await eventually(lambda: "cleaning up" in events)

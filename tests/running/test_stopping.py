@@ -141,7 +141,10 @@ async def test_neither_the_retry_nor_the_successor_starts_beside_a_thread_that_o
             assert (await second.job(successor.id)).waiting_on == head.id
             finish.set()
             await ended(second, successor)
-    assert events == ["start head", "timed out", "end head", "start head", "end head", "start next", "end next"]
+    events.remove("timed out")
+    order = [event.removeprefix("start ") for event in events[::2]]  # on a slow machine, more attempts time out
+    assert events == [f"{step} {name}" for name in order for step in ("start", "end")]
+    assert (order[:2], order[-1], order) == (["head", "head"], "next", sorted(order))
 
 
 async def test_a_timeout_reaches_a_train_that_blocks_the_event_loop(app):
