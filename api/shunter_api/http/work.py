@@ -1,5 +1,6 @@
 """The routes whose body is a train's input. The caller is authorized by the time that one of them is called."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 
 import msgspec
@@ -20,6 +21,7 @@ from shunter_api.http.call import Call
 Route = Callable[[Runtime, Bodies, Call, Caller, TrainSpec], Awaitable[None]]
 
 _PREFIX = "/v1/trains/"
+_SPLIT_ON_A_THREAD = 512 * 1024  # a malformed batch of 8 MiB takes most of a second
 _encode = msgspec.json.Encoder().encode
 
 
@@ -33,7 +35,9 @@ async def enqueue(runtime: Runtime, bodies: Bodies, call: Call, caller: Caller, 
 async def enqueue_many(runtime: Runtime, bodies: Bodies, call: Call, caller: Caller, train: TrainSpec) -> None:
     if _options(call).idempotency_key:
         raise InvalidRequest("A batch has no Idempotency-Key of its own. Give each item an idempotency_key.")
-    items = [_read_item(item) for item in split_batch(await bodies.read(call), MAX_BATCH_ITEMS)]
+    body = await bodies.read(call)
+    items = await asyncio.to_thread(_read_items, body) if len(body) > _SPLIT_ON_A_THREAD else _read_items(body)
+    del body
     admitting = enqueue_batch(runtime.admission, train, items, caller)
     results = await (call.unless_caller_leaves(admitting) if train.has_hook else admitting)
     shown = [r if isinstance(r, Accepted) else {"error": problems.document(r, call.id)} for r in results]
@@ -77,6 +81,10 @@ def _options(call: Call, *in_query: str) -> Options:
     if (key := call.idempotency_key()) is not None:
         given["idempotency_key"] = key
     return read_options(given)
+
+
+def _read_items(body: bytes) -> list[tuple[bytes, Options] | ShunterError]:
+    return [_read_item(item) for item in split_batch(body, MAX_BATCH_ITEMS)]
 
 
 def _read_item(item: BatchItem | InvalidRequest) -> tuple[bytes, Options] | ShunterError:

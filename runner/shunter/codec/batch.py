@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -58,10 +59,18 @@ def _not_an_array(text: bytes) -> InvalidRequest:
 
 
 def _items(text: bytes, most: int) -> list[bytes]:
-    if text.count(b",") <= _FEW_COMMAS:
-        with suppress(ValueError, RecursionError):
+    with suppress(ValueError, RecursionError):
+        if text.count(b",") <= _FEW_COMMAS:
             return list(map(bytes, _as_items(text)[:most]))
+        return [bytes(item) for item in msgspec.structs.astuple(_first_items(most).decode(text)) if item is not None]
     return list(islice(_split(text), most))
+
+
+@cache
+def _first_items(count: int) -> msgspec.json.Decoder[msgspec.Struct]:
+    """Reads an array into a struct, which builds nothing for the items that it has no fields for."""
+    fields = [(f"item{place}", msgspec.Raw, None) for place in range(count)]
+    return msgspec.json.Decoder(msgspec.defstruct("FirstItems", fields, array_like=True))
 
 
 def _item(text: bytes) -> BatchItem | InvalidRequest:
@@ -86,7 +95,7 @@ def _item(text: bytes) -> BatchItem | InvalidRequest:
 
 
 def _members(text: bytes) -> dict[str, bytes]:
-    if len(text) <= _FEW_COMMAS:
+    if len(text) <= _FEW_COMMAS or text.count(b",") <= _FEW_COMMAS:
         with suppress(ValueError, RecursionError):
             members = {name: bytes(value) for name, value in _as_members(text).items()}
             colons = len(members) + b"".join(members.values()).count(b":")
