@@ -107,6 +107,11 @@ class Trial:
         total = self.contents.next_number
         self._use(self.database, Contents(total, ballast=total, history=self.count(self.system.succeeded)))
 
+    def leave_unchecked(self) -> None:
+        """For a row that prunes the jobs that the check would look for."""
+        self.contents = Contents()
+        self.start_from(install)
+
     def count(self, source: str) -> int:
         return int(self.database.value(f"SELECT count(*) FROM {source}"))
 

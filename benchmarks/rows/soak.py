@@ -9,7 +9,7 @@ from benchmarks.apps.memory import resident_megabytes
 from benchmarks.harness.caller import Caller, calling, p99, wait_until_run
 from benchmarks.harness.processes import cpu_seconds
 from benchmarks.harness.rows import row
-from benchmarks.harness.trial import Trial, install, require
+from benchmarks.harness.trial import Trial, require
 
 PERIOD_SECONDS = 60
 PERIODS = [(2, False), (4, True), (4, False)]  # how many, and whether the snapshot is held
@@ -31,7 +31,7 @@ def soak(trial: Trial) -> Iterator[float]:
                     numbers = range(first := next(firsts), first + size)
                     rate = period(trial, caller, numbers, "old snapshot" if held else "no snapshot")
     require(numbers.stop, trial.tally.count(range(numbers.stop)), "Jobs that ran once")
-    trial.start_from(install)
+    trial.leave_unchecked()
     yield rate
 
 

@@ -93,7 +93,7 @@ rows_of(
 
 @row("Pruning, 1M in history")
 def prune_1m(trial: Trial) -> Iterator[float]:
-    """The database is the one of the other large rows. Its waiting jobs stay, since no worker runs."""
+    """The database is that of the rows that read, which is built once. Its waiting jobs stay: no worker runs."""
     size = trial.scaled(MILLION)
     trial.start_from(add_ballast, size, size)
     trial.settings["keep_succeeded"] = 1
@@ -103,4 +103,4 @@ def prune_1m(trial: Trial) -> Iterator[float]:
             before, began = oldest(), time.monotonic()
             time.sleep(trial.seconds)
             yield (oldest() - before) / (time.monotonic() - began)
-    trial.regard_as_ballast()
+    trial.leave_unchecked()
