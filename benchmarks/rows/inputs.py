@@ -20,7 +20,7 @@ SIZES = {"100 B": 100, "10 KB": 10_000, "250 KB": 250_000}
 def enqueue_and_drain(shape: Shape, size: int, trial: Trial) -> Readings:
     trial.use_app("features")
     # Fewer connections where 64 requests would take longer than the measurement.
-    trial.posting = Posting(shape(size), connections=4 if shape is nested and size > 100_000 else CONNECTIONS)
+    trial.posting = Posting(shape(size), connections=16 if shape is nested and size > 100_000 else CONNECTIONS)
     rounds, trial.rounds, trial.seconds = trial.rounds, range(1), 1
     for _ in rounds:
         trial.start_from(install)

@@ -88,6 +88,7 @@ class Admission:
 
     async def commit(self, draft: Draft) -> Accepted:
         """Write a job that has no hook to run, or give the one that has its idempotency key."""
+        draft.input = None
         while True:
             try:
                 await commit_jobs(self.store, (draft.job,))

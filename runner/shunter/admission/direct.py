@@ -47,7 +47,7 @@ class DirectRuns:
     async def run(self, train: TrainSpec, given: object, caller: Caller, key: str | None) -> Ran:
         admission = self._admission
         draft = await read(train, given, caller, Options(idempotency_key=key), Origin.RUN, admission.settings)
-        job = draft.job
+        job, draft.input = draft.job, None
         earlier = await admission.unless_paused(draft)
         # An earlier run that is discarded never started, so its repeat takes its place.
         while earlier is None or not (ran := await self._answer_when_ended(earlier.id)):

@@ -23,7 +23,7 @@ log = logging.getLogger("shunter.admission")
 class Draft:
     train: TrainSpec
     caller: Caller
-    input: Any  # None while it waits in a large batch
+    input: Any  # dropped where the draft has to wait, since it may be far larger than its JSON
     job: NewJob
 
 
