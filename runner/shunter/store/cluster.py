@@ -103,6 +103,6 @@ class Cluster:
         return [key in reserved for key in keys]
 
     async def _release(self, keys: list[bytes]) -> list[None]:
-        mine = reservations.c.idempotency_key.in_(keys) & (reservations.c.worker == self._worker)
+        mine = self._database.among(reservations.c.idempotency_key, keys) & (reservations.c.worker == self._worker)
         await self._database.write(delete(reservations).where(mine))
         return [None] * len(keys)

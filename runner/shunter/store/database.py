@@ -1,7 +1,7 @@
 """The contract between the store and a database: connections, and the few statements that are per dialect."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, ClassVar
 
@@ -39,6 +39,10 @@ class Database(ABC):
     def leading_key(self, column: Column[Any], value: object) -> ColumnElement[bool]:
         """`column = value`, such that only an index that begins with the column can serve an order that does."""
         return column == value
+
+    def among(self, column: Column[Any], values: Collection[Any]) -> ColumnElement[bool]:
+        """`column IN values`, for hundreds of them."""
+        return column.in_(values)
 
     async def write(self, statement: Executable, parameters: Any = None) -> Sequence[Row[*tuple[Any, ...]]]:
         """Commit one statement, and give what it returns."""

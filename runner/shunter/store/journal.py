@@ -55,7 +55,7 @@ class Journal:
 
     async def _write(self, entries: list[Entry]) -> list[bool | None]:
         running = select(*queue.c["seq", "attempt", "cancel_requested"], NOW.label("now")).where(
-            queue.c.seq.in_({entry.seq for entry in entries}), queue.c.stage + 0 == Stage.RUNNING
+            self._database.among(queue.c.seq, {entry.seq for entry in entries}), queue.c.stage + 0 == Stage.RUNNING
         )
         async with self._database.transaction() as link:
             current = {(row.seq, row.attempt): row for row in await link.sql.execute(running)}

@@ -51,7 +51,7 @@ class Lifecycle:
         """Cancel waiting jobs, and ask the workers of running ones to. Leaves out those that had ended."""
         reached: set[int] = set()
         unended = select(*_FENCE).where(queue.c.stage + 0 != Stage.HELD)
-        while rows := await self._database.read(unended.where(queue.c.seq.in_(set(seqs) - reached))):
+        while rows := await self._database.read(unended.where(self._database.among(queue.c.seq, set(seqs) - reached))):
             reached |= await self.settle([verdict_on(r, Action.CANCELLED) for r in rows if r.stage != Stage.RUNNING])
             if running := [row.seq for row in rows if row.stage == Stage.RUNNING]:
                 still_running = select(queue.c.seq).where(queue.c.seq.in_(running), queue.c.stage + 0 == Stage.RUNNING)

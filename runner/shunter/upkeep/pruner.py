@@ -45,7 +45,7 @@ class Pruner:
         async with self._database.transaction() as link:
             seqs = list(await link.sql.scalars(expired.with_for_update(of=outcomes, skip_locked=True)))
             for table in (outcomes, attempts, junctions, progress, endings, jobs):
-                await link.sql.execute(delete(table).where(table.c.seq.in_(seqs)))
+                await link.sql.execute(delete(table).where(self._database.among(table.c.seq, seqs)))
         return len(seqs)
 
 

@@ -4,7 +4,7 @@ import asyncio
 import math
 import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import asyncpg
@@ -118,7 +118,10 @@ class Postgres(Database):
 
     def leading_key(self, column: Column[Any], value: object) -> ColumnElement[bool]:
         # Given `column = value`, the planner would see that the primary key has the wanted order too, and may walk it.
-        return column == any_(literal([value], postgresql.ARRAY(column.type)))
+        return self.among(column, [value])
+
+    def among(self, column: Column[Any], values: Collection[Any]) -> ColumnElement[bool]:
+        return column == any_(literal(list(values), postgresql.ARRAY(column.type)))  # one parameter, not one each
 
     def upsert(self, table: Table) -> postgresql.Insert:
         return postgresql.insert(table)
