@@ -68,8 +68,7 @@ _SIZES = select(jobs.c.seq, (func.length(jobs.c.input) + func.coalesce(_output_s
     jobs.c.seq.in_(bindparam("seqs", expanding=True))
 )
 _UNENDED = select(jobs.c.seq).where(
-    jobs.c.seq.in_(bindparam("seqs", expanding=True)),
-    select(outcomes.c.seq).where(outcomes.c.seq == jobs.c.seq).scalar_subquery().is_(None),
+    select(outcomes.c.seq).where(outcomes.c.seq == jobs.c.seq).scalar_subquery().is_(None)
 )
 _PAUSED = select(trains.c.name).where(trains.c.paused)
 
@@ -98,7 +97,8 @@ class Lookup:
 
     async def ended_among(self, seqs: Sequence[int]) -> list[int]:
         """A job that was discarded or pruned counts as ended."""
-        unended = {row.seq for row in await self._database.read(_UNENDED, {"seqs": seqs})}
+        rows = await self._database.read(_UNENDED.where(self._database.among(jobs.c.seq, seqs)))
+        unended = {row.seq for row in rows}
         return [seq for seq in seqs if seq not in unended]
 
     async def by_seqs(self, seqs: Sequence[int]) -> list[StoredJob]:
