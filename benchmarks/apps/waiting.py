@@ -24,8 +24,10 @@ async def seconds_to_answer_all(url: str, callers: int, first: int) -> float:
     async with AsyncClient(url, api_key=API_KEY) as client:
         await client.pause_train("plain")
         jobs = await client.enqueue_many("plain", [order(number) for number in range(first, first + callers)])
-        connections = [await ask(job.id) for job in jobs]
-        reader, writer = await ask(jobs[0].id, seconds=0.5)  # answered once all before it are waiting
+        ids = [job.id for job in jobs if not isinstance(job, Exception)]
+        assert len(ids) == callers
+        connections = [await ask(job_id) for job_id in ids]
+        reader, writer = await ask(ids[0], seconds=0.5)  # answered once all before it are waiting
         await reader.readuntil(b'"state":"queued"')
         writer.close()
         began = time.monotonic()

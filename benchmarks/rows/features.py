@@ -48,10 +48,10 @@ def wait(trial: Trial) -> Iterator[float]:
 
 @row("HTTP enqueue with a JWT")
 def enqueue_jwt(trial: Trial) -> Iterator[float]:
-    keys = json.dumps({"keys": [issuer.jwk("first", "RS256")]}).encode()
+    keys = json.dumps({"keys": [issuer.jwk("first", "RS256")]}).encode()  # type: ignore[no-untyped-call]
     with issuer.loopback_server(lambda *_: (200, keys)) as url:
         trial.settings |= {"jwt_issuer": issuer.ISSUER, "jwt_audience": issuer.AUDIENCE, "jwt_jwks_url": url}
-        trial.posting = Posting(token=issuer.token(algorithm="RS256"))
+        trial.posting = Posting(token=issuer.token(algorithm="RS256"))  # type: ignore[no-untyped-call]
         yield from post_rates(trial, "plain")
 
 

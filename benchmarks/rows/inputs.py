@@ -57,12 +57,12 @@ for shape in (flat, nested):
             (f"drain-{name}", f"Drain, {shape.__name__} inputs of {label}", RATE),
         )
 
-for name, what, *batch in (
-    ("batch", "10,000 inputs of 200 B", flat, 200, 10_000),
-    ("batch-8mib", "8 MiB of nested inputs of 10 KB", nested, 10_000, 830),
+for name, what, measure in (
+    ("batch", "10,000 inputs of 200 B", partial(large_batch, flat, 200, 10_000)),
+    ("batch-8mib", "8 MiB of nested inputs of 10 KB", partial(large_batch, nested, 10_000, 830)),
 ):
     rows_of(
-        partial(large_batch, *batch),
+        measure,
         (name, f"A batch of {what}", "ms"),
         (f"{name}-stall", f"Longest wait of a request beside a batch of {what}", "ms"),
     )
