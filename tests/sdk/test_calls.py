@@ -23,6 +23,14 @@ def test_a_job_named_by_a_string_takes_and_gives_plain_json(client):
     assert client.run("orders.total", Order(prices=[1])) == {"amount": "1"}
 
 
+@pytest.mark.parametrize("train", ["ping", TrainRef("ping", None, str)])
+def test_a_train_with_no_input_is_called_with_none(client, train):
+    assert client.run(train) == "pong"
+    assert client.wait(client.enqueue(train)).result() == "pong"
+    with pytest.raises(errors.InvalidInput, match="prices"):
+        client.enqueue("orders.total")
+
+
 def test_a_train_ref_types_the_output(client):
     order, expected = Order(prices=[1, 2]), Total(amount=3)
     job = client.enqueue(TOTAL, order)

@@ -79,6 +79,11 @@ async def echo(input: Note) -> Note:
     return input
 
 
+@app.train("ping")
+async def ping() -> str:
+    return "pong"
+
+
 @app.train("pausable")
 async def pausable(input: Note) -> None:
     pass

@@ -17,6 +17,7 @@ class Total(BaseModel):
 
 TOTAL = TrainRef("orders.total", Order, Total)
 PARTS = TrainRef("orders.parts", Order, list[Total] | None)
+COUNT = TrainRef("orders.count", None, int)
 
 
 def blocking(client: Client, order: Order, total: Total, mixed: list[Order | Item[Order]]) -> None:
@@ -49,6 +50,22 @@ def by_name(client: Client) -> None:
     assert_type(output, Any)
     assert_type(ended, Job[Any])
     assert_type(results.accepted, list[Enqueued[Any]])
+
+
+async def without_input(client: Client, other: AsyncClient, order: Order) -> None:
+    assert_type(client.run(COUNT), int)
+    assert_type(client.enqueue(COUNT, priority=5), Enqueued[int])
+    assert_type(client.run_now(COUNT), Enqueued[int])
+    assert_type(await other.run(COUNT), int)
+    assert_type(await other.enqueue(COUNT), Enqueued[int])
+    assert_type(await other.run_now(COUNT), Enqueued[int])
+    output = client.run("orders.count")
+    assert_type(output, Any)
+
+    client.run(COUNT, order)  # rejected
+    client.run(TOTAL)  # rejected
+    client.enqueue(TOTAL)  # rejected
+    await other.run_now(TOTAL)  # rejected
 
 
 async def concurrent(client: AsyncClient, order: Order, total: Total) -> None:

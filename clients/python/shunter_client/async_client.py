@@ -3,7 +3,7 @@
 import asyncio
 import functools
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator
-from typing import Any, Concatenate, ParamSpec, Self, Unpack
+from typing import Any, Concatenate, ParamSpec, Self, Unpack, overload
 
 import httpx
 
@@ -75,7 +75,6 @@ class AsyncClient:
         # An httpx `auth` may answer differently for each caller, and one request has only one principal.
         self._folds = fold and (http_client is None or http_client.auth is None)
 
-    run_now = _awaitable(routes.run_now)
     get_job = _awaitable(routes.get_job)
     wait = _awaitable(routes.wait)
     list_jobs = _paged(routes.list_jobs)
@@ -95,8 +94,15 @@ class AsyncClient:
     resume_schedule = _awaitable(routes.resume_schedule)
     trigger_schedule = _awaitable(routes.trigger_schedule)
 
+    # These three are spelled out, so that a type checker lets only a train with no input go without one.
+    @overload
     async def enqueue(
         self, train: str | TrainRef[In, Out], input: In, **options: Unpack[KeyedOptions]
+    ) -> Enqueued[Out]: ...
+    @overload
+    async def enqueue(self, train: str | TrainRef[None, Out], **options: Unpack[KeyedOptions]) -> Enqueued[Out]: ...
+    async def enqueue(
+        self, train: str | TrainRef[Any, Out], input: object = None, **options: Unpack[KeyedOptions]
     ) -> Enqueued[Out]:
         """Queues one job, and returns once it is durable. A call that is cancelled may still have made its job."""
         entry = Entry(input, options.pop("idempotency_key", None), options)
@@ -105,7 +111,7 @@ class AsyncClient:
             return job if isinstance(train, str) else Enqueued(job.id, job.state, train)
         return await self._drive(routes.enqueue_entry(self._api, train, entry))
 
-    # Spelled out, because mypy loses the default of `Out` on its way through `_awaitable`.
+    @overload
     async def run(
         self,
         train: str | TrainRef[In, Out],
@@ -113,9 +119,35 @@ class AsyncClient:
         *,
         idempotency_key: str | None = None,
         timeout: float | None = None,
+    ) -> Out: ...
+    @overload
+    async def run(
+        self, train: str | TrainRef[None, Out], *, idempotency_key: str | None = None, timeout: float | None = None
+    ) -> Out: ...
+    async def run(
+        self,
+        train: str | TrainRef[Any, Out],
+        input: object = None,
+        *,
+        idempotency_key: str | None = None,
+        timeout: float | None = None,
     ) -> Out:
         """Runs the train on the server that answers, and returns its output. A run outlives the caller's `timeout`."""
         return await self._drive(routes.run(self._api, train, input, idempotency_key, timeout))
+
+    @overload
+    async def run_now(
+        self, train: str | TrainRef[In, Out], input: In, *, idempotency_key: str | None = None
+    ) -> Enqueued[Out]: ...
+    @overload
+    async def run_now(
+        self, train: str | TrainRef[None, Out], *, idempotency_key: str | None = None
+    ) -> Enqueued[Out]: ...
+    async def run_now(
+        self, train: str | TrainRef[Any, Out], input: object = None, *, idempotency_key: str | None = None
+    ) -> Enqueued[Out]:
+        """For operators: runs the queue hook, then starts the job ahead of the queue."""
+        return await self._drive(routes.run_now(self._api, train, input, idempotency_key))
 
     async def enqueue_many(
         self,

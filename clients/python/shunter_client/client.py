@@ -3,7 +3,7 @@
 import functools
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import Concatenate, ParamSpec, Self, Unpack
+from typing import Any, Concatenate, ParamSpec, Self, Unpack, overload
 
 import httpx
 
@@ -12,7 +12,8 @@ from shunter_client.batches import BatchResults, Packer, Result
 from shunter_client.endpoint import KEEP_ALIVE, Endpoint, bearer
 from shunter_client.errors import ShunterError
 from shunter_client.exchange import Call, Exchange, Outcome, Request, T
-from shunter_client.items import Item, KeyedOptions
+from shunter_client.items import Entry, Item, KeyedOptions
+from shunter_client.models import Enqueued
 from shunter_client.refs import In, Out, TrainRef
 
 P = ParamSpec("P")
@@ -66,8 +67,6 @@ class Client:
         limits = httpx.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=KEEP_ALIVE)
         self._http = http_client or httpx.Client(limits=limits)
 
-    enqueue = _blocking(routes.enqueue)
-    run_now = _blocking(routes.run_now)
     get_job = _blocking(routes.get_job)
     wait = _blocking(routes.wait)
     list_jobs = _paged(routes.list_jobs)
@@ -87,7 +86,19 @@ class Client:
     resume_schedule = _blocking(routes.resume_schedule)
     trigger_schedule = _blocking(routes.trigger_schedule)
 
-    # Spelled out, because mypy loses the default of `Out` on its way through `_blocking`.
+    # These three are spelled out, so that a type checker lets only a train with no input go without one.
+    @overload
+    def enqueue(self, train: str | TrainRef[In, Out], input: In, **options: Unpack[KeyedOptions]) -> Enqueued[Out]: ...
+    @overload
+    def enqueue(self, train: str | TrainRef[None, Out], **options: Unpack[KeyedOptions]) -> Enqueued[Out]: ...
+    def enqueue(
+        self, train: str | TrainRef[Any, Out], input: object = None, **options: Unpack[KeyedOptions]
+    ) -> Enqueued[Out]:
+        """Queues one job, and returns once it is durable."""
+        entry = Entry(input, options.pop("idempotency_key", None), options)
+        return self._drive(routes.enqueue_entry(self._api, train, entry))
+
+    @overload
     def run(
         self,
         train: str | TrainRef[In, Out],
@@ -95,9 +106,33 @@ class Client:
         *,
         idempotency_key: str | None = None,
         timeout: float | None = None,
+    ) -> Out: ...
+    @overload
+    def run(
+        self, train: str | TrainRef[None, Out], *, idempotency_key: str | None = None, timeout: float | None = None
+    ) -> Out: ...
+    def run(
+        self,
+        train: str | TrainRef[Any, Out],
+        input: object = None,
+        *,
+        idempotency_key: str | None = None,
+        timeout: float | None = None,
     ) -> Out:
         """Runs the train on the server that answers, and returns its output. A run outlives the caller's `timeout`."""
         return self._drive(routes.run(self._api, train, input, idempotency_key, timeout))
+
+    @overload
+    def run_now(
+        self, train: str | TrainRef[In, Out], input: In, *, idempotency_key: str | None = None
+    ) -> Enqueued[Out]: ...
+    @overload
+    def run_now(self, train: str | TrainRef[None, Out], *, idempotency_key: str | None = None) -> Enqueued[Out]: ...
+    def run_now(
+        self, train: str | TrainRef[Any, Out], input: object = None, *, idempotency_key: str | None = None
+    ) -> Enqueued[Out]:
+        """For operators: runs the queue hook, then starts the job ahead of the queue."""
+        return self._drive(routes.run_now(self._api, train, input, idempotency_key))
 
     def enqueue_many(
         self, train: str | TrainRef[In, Out], inputs: Iterable[In | Item[In]], **options: Unpack[KeyedOptions]

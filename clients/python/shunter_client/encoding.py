@@ -44,6 +44,8 @@ class RawJson:
 
 def encode(value: object) -> bytes:
     """Refuses here what is not JSON at all, since in a batch it would spoil the items around it."""
+    if value is None:
+        return b"{}"
     try:
         return (_checked(value.text) if isinstance(value, RawJson) else _write(_plain(value))).encode()
     except RecursionError:

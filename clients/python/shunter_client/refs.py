@@ -18,7 +18,10 @@ Out = TypeVar("Out", default=Any)
 
 @dataclass(frozen=True)
 class TrainRef(Generic[In, Out]):
-    """`TrainRef("orders.total", Order, Total)`: calls take an `Order` and give a `Total`."""
+    """`TrainRef("orders.total", Order, Total)`: calls take an `Order` and give a `Total`.
+
+    For a train that takes no input, `input` is `None`.
+    """
 
     name: str
     input: TypeForm[In]

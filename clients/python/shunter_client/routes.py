@@ -13,7 +13,7 @@ from pydantic_core import to_json, to_jsonable_python
 from shunter_client import errors, models
 from shunter_client.encoding import encode
 from shunter_client.exchange import Call, Exchange, Request, deadline_after, segment
-from shunter_client.items import Entry, KeyedOptions, key_for
+from shunter_client.items import Entry, key_for
 from shunter_client.models import BulkResult, Enqueued, Job, JobState, Limits, Schedule, TrainInfo, TrainStatus
 from shunter_client.refs import In, Out, TrainRef, name_of, read_output
 
@@ -35,13 +35,6 @@ class JobFilter(TypedDict, total=False):
     until: datetime
 
 
-def enqueue(
-    api: Exchange, train: str | TrainRef[In, Out], input: In, **options: Unpack[KeyedOptions]
-) -> Call[Enqueued[Out]]:
-    """Queues one job, and returns once it is durable."""
-    return enqueue_entry(api, train, Entry(input, options.pop("idempotency_key", None), options))
-
-
 def enqueue_entry(api: Exchange, train: str | TrainRef[Any, Out], entry: Entry) -> Call[Enqueued[Out]]:
     request = Request("POST", train_path(train, "enqueue"), entry.options, entry.body, entry.key)
     return api.ask(request, partial(read_enqueued, train))
@@ -57,9 +50,8 @@ def run(
 
 
 def run_now(
-    api: Exchange, train: str | TrainRef[In, Out], input: In, *, idempotency_key: str | None = None
+    api: Exchange, train: str | TrainRef[In, Out], input: In, idempotency_key: str | None
 ) -> Call[Enqueued[Out]]:
-    """For operators: runs the queue hook, then starts the job ahead of the queue."""
     path = train_path(train, "run-now")
     request = Request("POST", path, body=encode(input), idempotency_key=key_for(idempotency_key))
     return api.ask(request, partial(read_enqueued, train))

@@ -76,6 +76,8 @@ def _merge(definitions: dict[str, Schema], schema: Schema, fallback: str, *, is_
 
     Equal models are shared. Two that only have the same name are kept apart, and so are the models that use them.
     """
+    if is_input and schema.get("title") == "NoInput" and not schema.get("properties"):
+        return "None"
     own = dict(schema.get("$defs", {}))
     root = {key: value for key, value in schema.items() if key != "$defs"}
     if root.keys() == {"$ref"}:  # a recursive model
