@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from shunter.settings import Settings as Settings
     from shunter.train import Backoff as Backoff
     from shunter.train import Inject as Inject
+    from shunter.train import NoInput as NoInput
     from shunter.train import Train as Train
 
 # Imported on first use, so that `shunter --help` does not load SQLAlchemy.
@@ -37,7 +38,7 @@ _HOMES = {
     "jobs": ("Accepted", "Job", "State"),
     "principal": ("Authenticator", "Principal", "trusted"),
     "settings": ("Settings",),
-    "train": ("Backoff", "Inject", "Train"),
+    "train": ("Backoff", "Inject", "NoInput", "Train"),
 }
 
 if not TYPE_CHECKING:

@@ -13,16 +13,28 @@ from shunter.codec import InputCodec, ValueCodec, to_json
 from shunter.errors import ConfigurationError, TrainNotFound
 from shunter.execution.remote import Remote
 from shunter.services import Services, injected
-from shunter.train import Backoff, Train, TrainName, TrainOptions
+from shunter.train import Backoff, NoInput, Train, TrainName, TrainOptions
 
 NAME = re.compile(r"\w[\w.:-]{0,199}", re.ASCII)
 
 _Count = Annotated[int, Field(gt=0, le=1_000_000_000, strict=True)]
 _Seconds = Annotated[float, Field(gt=0, le=1e9)]
 
-
-class NoInput(BaseModel):
-    """The input of a train that takes none."""
+_HOOK_PARAMETERS = {
+    "authorize": ("principal",),
+    "authorize_input": ("principal", "input"),
+    "queue_subject_key": ("input",),
+    "on_queue": ("input", "ctx"),
+    "on_end": ("input", "job", "ctx"),
+}
+# A method under one of these names would never be called, so its check or its ordering would be skipped unseen.
+_MISNAMED = {
+    "authorise": "authorize",
+    "authorise_input": "authorize_input",
+    "subject_key": "queue_subject_key",
+    "on_enqueue": "on_queue",
+    "on_queued": "on_queue",
+}
 
 
 class Policy(BaseModel):
@@ -71,6 +83,7 @@ class TrainSpec:
         self.injected_attributes = injected(get_type_hints(self.cls, include_extras=True))
         self._read_signature()
         self._check()
+        self._check_members()
 
     @property
     def must_be_queued(self) -> bool:
@@ -138,6 +151,8 @@ class TrainSpec:
 
         declared_input, declared_output = _declared_types(self.cls)
         self.input_model: Any = declared_input or (hints.get(names[0]) if names else NoInput)
+        if self.input_model is type(None):
+            self.input_model = NoInput
         if self.input_model is None:
             raise ConfigurationError(f"annotate {names[0]} with the input's pydantic model")
         self.input: InputCodec[Any] = InputCodec(self.input_model)
@@ -165,6 +180,21 @@ class TrainSpec:
         if executor == "thread" and self.is_async:
             raise ConfigurationError('executor="thread" needs run to be a plain def')
 
+    def _check_members(self) -> None:
+        for method, parameters in _HOOK_PARAMETERS.items():
+            if hook := getattr(self.cls, method, None):
+                unbound = inspect.isfunction(inspect.getattr_static(self.cls, method))
+                try:
+                    inspect.signature(hook, follow_wrapped=False).bind(*["self"] * unbound, *parameters)
+                except TypeError:
+                    raise ConfigurationError(f"{method} must take ({', '.join(parameters)})") from None
+        for wrong, right in _MISNAMED.items():
+            if callable(getattr(self.cls, wrong, None)) and not self._defines(right):
+                raise ConfigurationError(f"{wrong} is never called: name it {right}")
+        for option in Policy.model_fields.keys() - self.policy.model_fields_set:
+            if hasattr(self.cls, option) and not inspect.isroutine(getattr(self.cls, option)):
+                raise ConfigurationError(f"the attribute {option} has no effect: pass {option}= to app.train")
+
 
 class Catalog(dict[str, TrainSpec]):
     def __init__(self, services: Services) -> None:
@@ -180,7 +210,10 @@ class Catalog(dict[str, TrainSpec]):
         except ValidationError as error:
             problems = "; ".join(f"{problem['loc'][0]}: {problem['msg']}" for problem in error.errors())
             raise ConfigurationError(f"The train {name} cannot be registered: {problems}") from None
-        except (ConfigurationError, NameError) as error:
+        except NameError as error:
+            reason = f"its annotations are read now, and {error}. Define or import it above, at module level"
+            raise ConfigurationError(f"The train {name} cannot be registered: {reason}") from error
+        except ConfigurationError as error:
             raise ConfigurationError(f"The train {name} cannot be registered: {error}") from error
 
     def name_of(self, train: TrainName) -> str:
@@ -190,7 +223,8 @@ class Catalog(dict[str, TrainSpec]):
 
     def find(self, train: TrainName) -> TrainSpec:
         if (found := self.get(self.name_of(train))) is None:
-            raise TrainNotFound
+            name = train if isinstance(train, str) else getattr(train, "__name__", "")
+            raise TrainNotFound(f"There is no such train: {name}." if NAME.fullmatch(name) else None)
         return found
 
     @property

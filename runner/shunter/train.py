@@ -22,6 +22,10 @@ Inject = Annotated[Service, INJECTED]
 """Marks an attribute of a train, or a parameter of its `run`, that comes from `app.services`."""
 
 
+class NoInput(BaseModel):
+    """The input of a train that takes none."""
+
+
 class Train(Generic[In, Out]):
     """A train defines `run(input)` or `run(input, ctx)`: async, or a plain def that runs on a thread.
 

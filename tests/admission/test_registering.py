@@ -17,6 +17,7 @@ async def run(self, input: Ask) -> None: ...
 async def takes_a_table(self, input: Note) -> None: ...
 async def takes_ambiguous(self, input: Ambiguous) -> None: ...
 async def takes_anything(self, input) -> None: ...
+async def takes_undefined(self, input: "Later") -> None: ...  # noqa: F821
 async def takes_more(self, input: Ask, extra: int) -> None: ...
 
 
@@ -33,6 +34,12 @@ async def takes_more(self, input: Ask, extra: int) -> None: ...
         ({"__init__": lambda self, crm: None}, {}, "Inject"),
         ({}, {"max_concurrent_run": 0}, "max_concurrent_run"),
         ({}, {"retry": 1}, "retry"),
+        ({"on_queue": run}, {}, r"on_queue must take \(input, ctx\)"),
+        ({"on_end": takes_more}, {}, r"on_end must take \(input, job, ctx\)"),
+        ({"on_enqueue": takes_more}, {}, "name it on_queue"),
+        ({"authorise": classmethod(lambda *_: False)}, {}, "name it authorize"),
+        ({"roles": {"admin"}}, {}, "pass roles= to app.train"),
+        ({"run": takes_undefined}, {}, "'Later' is not defined. Define or import it above"),
     ],
 )
 def test_a_faulty_train_is_refused(members, options, reason):

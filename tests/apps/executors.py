@@ -17,7 +17,7 @@ from typing import Any
 from pydantic import BaseModel, SecretStr, field_validator
 from sqlalchemy import MetaData
 
-from shunter import App, Inject, Refused, Remote, ShunterError, Train
+from shunter import App, Inject, Refused, Remote, RunContext, ShunterError, Train
 
 KEY = "the-runner-key-of-the-tests"
 app = App()
@@ -100,7 +100,7 @@ async def done(call):
 
 
 async def nap(ctx):
-    await done((asyncio.sleep if inspect.iscoroutinefunction(ctx.junction) else time.sleep)(0.01))
+    await done((asyncio.sleep if isinstance(ctx, RunContext) else time.sleep)(0.01))
 
 
 def everywhere(**options):

@@ -64,7 +64,7 @@ class HookRun:
                     self.phase = Phase.RETURNED
             if self.transaction and self.phase is Phase.RETURNED:
                 if self.enqueues_under_way:
-                    raise RuntimeError("The hook returned while an enqueue of its own was still running.")
+                    raise RuntimeError("The hook returned without awaiting an enqueue of its own.")
                 self.transaction.check_session()
 
         error = await self._within_limit(call_and_check)

@@ -8,10 +8,11 @@ from typing import Any
 from uuid import UUID
 
 from msgspec import UNSET
-from pydantic import BaseModel, PydanticUserError, TypeAdapter
+from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 
 from shunter.codec import masks, schemas
 from shunter.codec.classes import Classes
+from shunter.codec.declared import type_check
 from shunter.codec.envelope import MARK, Header, seal, unseal
 from shunter.codec.flatten import ForeignType, flatten, within
 from shunter.codec.restore import mask_by_kind, restore
@@ -40,6 +41,7 @@ class ValueCodec:
             TypeError,
         ):  # pydantic cannot describe it, so each value must speak for itself
             self._adapter = _ANY
+        self._fits = type_check(Any if self._adapter is _ANY or annotation is type(None) else annotation)
         self._schema = dict(self._adapter.core_schema)
         nodes = list(schemas.nodes(self._schema))
         self._classes = Classes(node["cls"] for node in nodes if isinstance(node.get("cls"), type))
@@ -50,6 +52,17 @@ class ValueCodec:
                 self._shape = shape_of(self._schema)
         # For each layout of a flat model seen so far: its header, and how many nulls it has if it holds fractions.
         self._layouts: dict[tuple[Any, ...], tuple[bytes, int | None]] = {}
+
+    def as_declared(self, value: object) -> object:
+        """The value itself if it has the declared type. Otherwise what it validates to, or ValueError."""
+        if self._fits(value):
+            return value
+        try:
+            return self._adapter.validate_python(value, by_name=True)
+        except ValidationError as error:  # whose own text quotes the value, which may be secret
+            first = error.errors()[0]
+            reason = f"{'.'.join(map(str, first['loc']))}: {first['msg']}".removeprefix(": ")
+            raise ValueError(f"The returned {type(value).__name__} does not fit the declared type. {reason}") from None
 
     def dump(self, value: object) -> bytes:
         """The stored form, or ValueError."""

@@ -5,12 +5,12 @@ import functools
 import hashlib
 import inspect
 from collections import Counter
-from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import datetime
 from itertools import islice
-from typing import Any, ParamSpec, TypeVar, Unpack, get_type_hints, overload
+from typing import Any, ParamSpec, TypeVar, Unpack, cast, get_type_hints, overload
 from uuid import UUID
 
 from shunter.admission.options import EnqueueOptions, Options, each_item, read_options
@@ -25,6 +25,7 @@ from shunter.train import TrainName
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Method = TypeVar("Method", bound=Callable[..., Coroutine[Any, Any, Any]])
 
 _LONGEST_NAME = 200
 _CHILDREN_AT_ONCE = 1000
@@ -41,6 +42,7 @@ class _Context:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._occurrences: Counter[object] = Counter()
+        self._not_begun: dict[object, tuple[str, Coroutine[Any, Any, Any]]] = {}
 
     @property
     def job_id(self) -> UUID:
@@ -70,6 +72,13 @@ class _Context:
             raise ValueError("Progress is counted in whole numbers from 0 up.")
         self._run.report_progress(int(done), None if total is None else int(total))
         return _NothingToAwait()
+
+    def check_awaited(self) -> None:
+        """A forgotten `await` would otherwise drop a child or a step, and leave a job that has succeeded."""
+        for name, call in self._not_begun.values():
+            if inspect.getcoroutinestate(call) == inspect.CORO_CREATED:  # rather than cancelled before it began
+                call.close()
+                raise RuntimeError(f"The train returned without awaiting ctx.{name}(...).")
 
     def _path(self) -> str:
         context, path = _enclosing.get()
@@ -121,16 +130,34 @@ class _Context:
         while chunk := list(islice(items, _CHILDREN_AT_ONCE)):
             yield self._keyed(train, chunk)
 
-    async def _enqueue(self, train: TrainName, items: list[tuple[object, Options]]) -> list[Accepted | ShunterError]:
+    async def _enqueue(
+        self, train: TrainName, items: list[tuple[object, Options]]
+    ) -> Sequence[Accepted | ShunterError]:
         refuse_second_writer()
         return await self._run.enqueue(train, items)
 
 
+def _must_be_awaited(method: Method) -> Method:
+    @functools.wraps(method)
+    def noting(self: _Context, /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
+        async def begin() -> Any:
+            del self._not_begun[token]
+            return await method(self, *args, **kwargs)
+
+        token, call = object(), begin()
+        self._not_begun[token] = method.__name__, call
+        return call
+
+    return cast(Method, noting)
+
+
 class RunContext(_Context):
+    @_must_be_awaited
     async def enqueue(self, train: TrainName, input: object = None, **options: Unpack[EnqueueOptions]) -> Accepted:
         """Enqueue a child job. It is trusted, and commits at once."""
         return all_accepted(await self._enqueue(train, self._keyed(train, [(input, read_options(options))])))[0]
 
+    @_must_be_awaited
     async def enqueue_many(
         self, train: TrainName, inputs: Iterable[object], **options: Unpack[EnqueueOptions]
     ) -> list[Accepted]:
@@ -138,6 +165,7 @@ class RunContext(_Context):
         chunks = self._chunks(train, inputs, options)
         return all_accepted([result for chunk in chunks for result in await self._enqueue(train, chunk)])
 
+    @_must_be_awaited
     async def activate(self, name: str, input: object = None) -> Accepted | None:
         """Run a dormant dependent of this run's schedule."""
         refuse_second_writer()
@@ -147,6 +175,7 @@ class RunContext(_Context):
     async def junction(self, name: str, fn: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
     @overload
     async def junction(self, name: str, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+    @_must_be_awaited
     async def junction(self, name: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Run a named step once. A later attempt gets its kept result instead of repeating it."""
         refuse_second_writer()

@@ -34,9 +34,11 @@ class LocalExecutor:
                 output = await self.call(instance.run, positional, keywords | services)
         else:
             output = await self.call(train.cls().run, positional, keywords)
+        for ctx in keywords.values():
+            ctx.check_awaited()
 
         try:
-            return train.output.dump(output)
+            return train.output.dump(train.output.as_declared(output))
         except Exception as error:
             message = "The train's output could not be stored."
             raise Failed(detailed(ErrorCode.TRAIN_FAILED, message, error, final=True)) from error
