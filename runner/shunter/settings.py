@@ -1,7 +1,10 @@
 """Each field is also an environment variable: its name in capitals, after `SHUNTER_`. Durations are seconds."""
 
+import difflib
 import hashlib
 import ipaddress
+import os
+import re
 from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
@@ -11,6 +14,9 @@ from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 from shunter.errors import ConfigurationError
 
 STORED_FORM_FACTOR = 4
+
+# The SDK's key, the tests' variables, and those that Kubernetes makes for a Service whose name starts with "shunter".
+_NOT_SETTINGS = re.compile(r"api_key$|test_|(.*_)?(port|service_host)(_|$)")
 
 _DAY = 86_400
 Seconds = Annotated[float, Field(gt=0, le=30 * _DAY)]
@@ -89,6 +95,7 @@ class Settings(BaseSettings):
             raise InvalidSettings("; ".join(_describe(e["loc"], e["msg"]) for e in error.errors())) from None
         except SettingsError:
             raise InvalidSettings(_describe(("api_keys",), "it is not valid JSON")) from None
+        _refuse_misspelt_variables(unset=type(self).model_fields.keys() - self.model_fields_set)
 
     @property
     def max_stored_input_bytes(self) -> int:
@@ -149,6 +156,16 @@ class Settings(BaseSettings):
 
 class InvalidSettings(ConfigurationError, ValueError):
     pass
+
+
+def _refuse_misspelt_variables(unset: set[str]) -> None:
+    """Otherwise a slip in SHUNTER_DATABASE_URL would quietly put every job in a local file."""
+    for variable in os.environ:
+        prefix, _, name = variable.lower().partition("_")
+        if prefix != "shunter" or name in Settings.model_fields or _NOT_SETTINGS.match(name):
+            continue
+        if meant := unset.intersection(difflib.get_close_matches(name, Settings.model_fields, 1, 0.8)):
+            raise InvalidSettings(f"{variable} is not a setting. Did you mean SHUNTER_{meant.pop().upper()}?")
 
 
 def _is_loopback(host: str) -> bool:

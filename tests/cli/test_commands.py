@@ -130,3 +130,11 @@ def test_the_loopback_key_is_owner_only_and_outlasts_a_reload(tmp_path):
             server.terminate()
     assert stat.S_IMODE(key_file.stat().st_mode) == 0o600
     assert answer(key) is None
+
+
+@pytest.mark.parametrize(("code", "cause"), [("def (:", "SyntaxError"), ("import nowhere", "ModuleNotFoundError")])
+def test_an_app_that_cannot_be_imported_shows_only_its_own_frames(shunter, tmp_path, code, cause):
+    (tmp_path / "shop.py").write_text(code)
+    done = shunter("serve", "shop:app")
+    assert (done.returncode, re.findall(r'File ".*/(.*)", line', done.stderr)) == (1, ["shop.py"])
+    assert cause in done.stderr

@@ -57,3 +57,16 @@ def test_a_terminal_line_names_the_job_and_keeps_a_callers_text_on_that_line():
     line = TerminalFormatter().format(logging.makeLogRecord({"msg": "Hello\n\x1b[2Jforged", "levelname": "INFO"}))
     current_job.reset(token)
     assert line.endswith(rf"INFO    Hello\n\x1b[2Jforged  job_id={job_id}  train=orders.total")
+
+
+@pytest.mark.parametrize(("typed", "meant"), [("DATABSE_URL", "DATABASE_URL"), ("LEESE", "LEASE")])
+def test_a_misspelt_variable_is_refused_with_the_name_that_was_meant(monkeypatch, typed, meant):
+    monkeypatch.setenv(f"SHUNTER_{typed}", "5")
+    with pytest.raises(ConfigurationError, match=f"SHUNTER_{typed} .* SHUNTER_{meant}"):
+        App()
+
+
+def test_the_variables_of_the_sdk_and_of_kubernetes_are_left_alone(monkeypatch):
+    for name in ("URL", "API_KEY", "PORT", "DATABASE_PORT", "API_SERVICE_HOST", "TEST_DATABASE_URL", "MY_OWN"):
+        monkeypatch.setenv(f"SHUNTER_{name}", "text")
+    assert App().settings.api_keys == ()

@@ -8,6 +8,7 @@ import os
 import signal
 import socket
 import sys
+import traceback
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -33,14 +34,26 @@ def load_app(target: str) -> App:
     sys.path.insert(0, str(Path.cwd()))
     try:
         module = importlib.import_module(module_name)
-    except ModuleNotFoundError as error:
-        if not f"{module_name}.".startswith(f"{error.name}."):
-            raise  # one of its own imports, for which the traceback helps
-        raise ConfigurationError(f"There is no module {module_name}, here or among the installed packages.") from None
+    except ConfigurationError:
+        raise
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
+            missing = f"There is no module {module_name}, here or among the installed packages."
+            raise ConfigurationError(missing) from None
+        _print_from_own_code(error)
+        raise ConfigurationError(f"{module_name} could not be imported.") from None
     app = getattr(module, attribute, None)
     if not isinstance(app, App):
         raise ConfigurationError(f"{module_name} has no shunter.App named {attribute}.")
     return app
+
+
+def _print_from_own_code(error: Exception) -> None:
+    """The traceback, without the frames of this command and of the import system."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_code.co_name != "<module>":
+        frames = frames.tb_next
+    traceback.print_exception(type(error), error, frames)
 
 
 def listen_on(address: Address) -> socket.socket:
