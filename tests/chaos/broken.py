@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 
+from shunter import Settings
 from tests.chaos.trains import Hooked, HookRow, Keyed, app
 
 
@@ -14,5 +15,6 @@ async def write_apart_from_the_job(self, input, ctx):
     await asyncio.create_task(write(), context=contextvars.Context())  # inside the hook, Shunter would refuse it
 
 
+app.settings = Settings(keep_succeeded=1)  # so that accepted jobs go missing
 Hooked.write = write_apart_from_the_job
 Keyed.queue_subject_key = lambda self, input: None

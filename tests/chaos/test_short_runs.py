@@ -30,8 +30,7 @@ async def test_no_guarantee_is_broken_by_kills_freezes_and_restarts(tmp_path, po
 
 
 async def test_the_checker_catches_a_system_without_the_guarantees(tmp_path):
-    """The one fault of this seed is a crash of Postgres."""
-    _, found = await checked(tmp_path, postgres=True, seed=9, jobs=2000, faults=1, rate=500, broken=True)
+    _, found = await checked(tmp_path, postgres=True, seed=1, jobs=1500, faults=0, rate=250, broken=True)
     assert found.keys() >= {
         checker.every_accepted_job_ends,
         checker.no_key_makes_two_jobs,

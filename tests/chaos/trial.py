@@ -15,15 +15,13 @@ from tests.chaos.record import Record
 from tests.support.postgres import Cluster
 
 _STALL = 60.0
-_LOSING_COMMITS = {"synchronous_commit": "off", "wal_writer_delay": "10s"}
 
 
 async def run_trial(folder, *, seed, jobs, faults, rate, postgres=True, broken=False):
     """`rate` is the most jobs a second that are sent. `broken` takes four guarantees away."""
     record, bursts = Record(folder / "record.jsonl"), plan.bursts(seed, jobs)
     with ExitStack() as stack:
-        settings = {"fsync": "on", "max_connections": 200} | (_LOSING_COMMITS if broken else {})
-        cluster = stack.enter_context(Cluster(**settings)) if postgres else None
+        cluster = stack.enter_context(Cluster(fsync="on", max_connections=200)) if postgres else None
         url = cluster.url() if cluster else f"sqlite:///{folder / 'shunter.db'}"
         database = database_for(Settings(database_url=url, database_timeout=_STALL))
         app = f"tests.chaos.{'broken' if broken else 'trains'}:app"
