@@ -13,6 +13,14 @@ from tests.support.postgres import Cluster, server_binaries
 from tests.support.processes import API_KEYS, Process
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Some tests log lone surrogates, which xdist cannot send between processes."""
+    report = yield
+    report.sections = [(name, text.encode(errors="backslashreplace").decode()) for name, text in report.sections]
+    return report
+
+
 @pytest.fixture(scope="session")
 def postgres_databases():
     with ExitStack() as stack:

@@ -80,7 +80,8 @@ class Runtime:
     @property
     def healthy(self) -> bool:
         """False only for what a restart would mend. A database outage is not that."""
-        return all(part.healthy for part in (self.worker.watchdog, self.worker.lease, *self.services))
+        services_run = all(service.healthy for service in self.services)
+        return services_run and self.worker.watchdog.healthy and self.worker.lease.healthy
 
     async def scrape(self) -> bytes:
         with suppress(TimeoutError):  # the last report will do

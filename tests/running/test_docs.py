@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import re
 import subprocess
 import sys
 from types import ModuleType
@@ -14,12 +13,12 @@ from sqlmodel import SQLModel, select
 from shunter import Settings
 from shunter.testing import sandbox
 from tests.running.support import ended, outcomes
-from tests.support.processes import API_KEYS, ROOT
+from tests.support.manual import blocks
+from tests.support.processes import API_KEYS
 
 
 def examples(language):
-    page = (ROOT / "docs/failures.md").read_text()
-    return "\n".join(re.findall(rf"^```{language}\n(.*?)^```", page, re.MULTILINE | re.DOTALL))
+    return "\n".join(blocks("docs/failures.md", language))
 
 
 @pytest.fixture(scope="module")

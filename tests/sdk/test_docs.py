@@ -1,12 +1,13 @@
 """The examples in the SDK's pages work as they are written."""
 
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from tests.support.manual import blocks
 
 ROOT = Path(__file__).parents[2]
 
@@ -20,7 +21,7 @@ ROOT = Path(__file__).parents[2]
     ],
 )
 def test_the_examples_run(server, tmp_path, page, language, interpreter):
-    examples = re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+    examples = blocks(page, language)
     assert examples
     environment = os.environ | {
         "SHUNTER_URL": server.url,

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 
-from sqlalchemy import delete, func, literal_column, select
+from sqlalchemy import Integer, delete, func, literal_column, select
 
 from shunter.metrics import Metrics
 from shunter.store.database import Database
@@ -53,7 +53,7 @@ class Throughput:
 
     async def since(self, minute: int, width: int) -> Sequence[AnyRow]:
         """Each train's counts in buckets of `width` minutes, numbered from 0 at `minute`."""
-        bucket = literal_column(f"(minute - {minute:d}) / {width:d}").label("bucket")
+        bucket = literal_column(f"(minute - {minute:d}) / {width:d}", Integer).label("bucket")
         sums = (func.sum(throughput.c[name]).label(name) for name in _COUNTS)
         return await self._database.read(
             select(throughput.c.train, bucket, *sums)
