@@ -1,5 +1,7 @@
 import json
+import os
 import re
+import signal
 import socket
 import stat
 import subprocess
@@ -138,3 +140,41 @@ def test_an_app_that_cannot_be_imported_shows_only_its_own_frames(shunter, tmp_p
     done = shunter("serve", "shop:app")
     assert (done.returncode, re.findall(r'File ".*/(.*)", line', done.stderr)) == (1, ["shop.py"])
     assert cause in done.stderr
+
+
+ENDLESS_APP = """
+import asyncio, pathlib
+from shunter import App
+
+app = App()
+
+@app.train("endless")
+async def endless() -> None:
+    try:
+        pathlib.Path("started").touch()
+        await asyncio.Future()
+    finally:
+        pathlib.Path("stopped").touch()
+
+app.schedule("often", endless, every=1)
+"""
+
+
+@pytest.mark.slow
+def test_an_edit_and_a_ctrl_c_under_reload_stop_running_jobs_in_order(tmp_path):
+    (source := tmp_path / "shop.py").write_text(ENDLESS_APP)
+    command = [sys.executable, "-m", "shunter_api.cli", "serve", "shop:app", "--reload", "--port", "0"]
+    with subprocess.Popen(command, cwd=tmp_path, env=environment(), start_new_session=True) as server:
+        try:
+            for interrupt in (
+                lambda: source.write_text(f"{ENDLESS_APP}#"),
+                lambda: os.killpg(server.pid, signal.SIGINT),
+            ):
+                wait_for((tmp_path / "started").exists, timeout=60)
+                (tmp_path / "started").unlink()
+                interrupt()
+                wait_for((tmp_path / "stopped").exists, timeout=20)
+                (tmp_path / "stopped").unlink()
+            assert server.wait(30) == 0
+        finally:
+            server.terminate()
