@@ -34,7 +34,8 @@ class Pruner:
         return time.monotonic() - started if batch in pruned else None
 
     async def _prune(self, state: State, period: float, batch: int) -> int:
-        held = exists().where(queue.c.seq == outcomes.c.seq)
+        # Not EXISTS, for which Postgres would hash the whole queue.
+        held = select(queue.c.seq).where(queue.c.seq == outcomes.c.seq).scalar_subquery().is_not(None)
         owed = exists().where(endings.c.seq == outcomes.c.seq, endings.c.train == trains.c.name, trains.c.has_on_end)
         expired = select(outcomes.c.seq).where(
             outcomes.c.state == state, outcomes.c.closed_at < select(NOW - period).scalar_subquery()
