@@ -92,15 +92,17 @@ rows_of(
 
 
 @row("Pruning, 1M in history")
-def prune_1m(trial: Trial) -> Iterator[float]:
+def prune_1m(trial: Trial) -> list[float]:
     """The database is that of the rows that read, which is built once. Its waiting jobs stay: no worker runs."""
     size = trial.scaled(MILLION)
     trial.start_from(add_ballast, size, size)
     trial.settings["keep_succeeded"] = 1
     oldest = partial(trial.database.value, "SELECT min(seq) FROM shunter_jobs")
+    rates = []  # not yielded, since the server would go on pruning during another system's turn
     with trial.server():
         for _ in trial.rounds:
             before, began = oldest(), time.monotonic()
             time.sleep(trial.seconds)
-            yield (oldest() - before) / (time.monotonic() - began)
+            rates.append((oldest() - before) / (time.monotonic() - began))
     trial.leave_unchecked()
+    return rates
