@@ -5,9 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from uuid import UUID
 
-from shunter.admission import Admission
 from shunter.admission.batch import admit_in_order
 from shunter.admission.draft import Draft
+from shunter.admission.enqueue import Admission
 from shunter.admission.pace import Pace
 from shunter.admission.requeue import successor_of
 from shunter.background import ShuttingDown

@@ -10,15 +10,15 @@ from contextlib import asynccontextmanager, suppress
 
 from prometheus_client import Metric
 
-from shunter.admission import Admission
 from shunter.admission.direct import DirectRuns
+from shunter.admission.enqueue import Admission
 from shunter.background import Errands, Service, Shutdown
 from shunter.catalog import Catalog, TrainSpec
 from shunter.errors import Unavailable
 from shunter.execution.bus import TrainBus
 from shunter.metrics import Metrics, gauge
 from shunter.operations import Operations
-from shunter.schedules import Schedules
+from shunter.schedules.firing import Schedules
 from shunter.schedules.timetable import Timetable
 from shunter.settings import Settings
 from shunter.store import Store
@@ -30,8 +30,8 @@ from shunter.upkeep.pruner import Pruner, QueueTidier
 from shunter.upkeep.reclaimer import Reclaimer
 from shunter.upkeep.sweeper import Sweeper
 from shunter.waiting import Waiters
-from shunter.worker import CANCEL_POLL, Worker
 from shunter.worker.endings import Endings
+from shunter.worker.loop import CANCEL_POLL, Worker
 
 log = logging.getLogger("shunter")
 

@@ -11,7 +11,7 @@ from sqlalchemy import text
 from shunter import App, Settings, Train
 from shunter.errors import Unavailable
 from shunter.store import database_for
-from shunter.store.postgres import PostgresLink
+from shunter.store.postgres.database import PostgresLink
 from tests.faults.support import connected
 from tests.support.waiting import eventually
 

@@ -5,7 +5,7 @@ from fastapi import APIRouter, Response
 from shunter.admission.options import read_options
 from shunter.errors import InvalidState
 from shunter.jobs import Accepted
-from shunter.schedules import ScheduleInfo
+from shunter.schedules.firing import ScheduleInfo
 from shunter_api.openapi.errors import raises
 from shunter_api.openapi.work import KEY_HEADER
 from shunter_api.routes.common import Operator, answer

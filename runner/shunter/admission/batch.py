@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import Sequence
 
-from shunter.admission import Admission
 from shunter.admission.building import built
 from shunter.admission.draft import Draft, read
+from shunter.admission.enqueue import Admission
 from shunter.admission.options import Options
 from shunter.admission.pace import Pace
 from shunter.admission.subjects import Turn

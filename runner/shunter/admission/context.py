@@ -18,7 +18,7 @@ from shunter.principal import Caller, Principal, current_trust
 from shunter.train import TrainName
 
 if TYPE_CHECKING:
-    from shunter.admission import Admission
+    from shunter.admission.enqueue import Admission
 
 current_hook: ContextVar["QueueContext | None"] = ContextVar("shunter_hook", default=None)
 

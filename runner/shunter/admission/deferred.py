@@ -15,7 +15,7 @@ from shunter.store.records import Stage
 from shunter.train import Train
 
 if TYPE_CHECKING:
-    from shunter.admission import Admission
+    from shunter.admission.enqueue import Admission
 
 
 async def stage_hook_and_confirm(admission: "Admission", draft: Draft, instance: Train[Any, Any]) -> Accepted:

@@ -5,8 +5,8 @@ from contextlib import ExitStack
 from typing import NamedTuple
 from uuid import UUID
 
-from shunter.admission import Admission
 from shunter.admission.draft import read
+from shunter.admission.enqueue import Admission
 from shunter.admission.limits import RunLimits
 from shunter.admission.options import Options
 from shunter.background import Errands, Shutdown
@@ -18,8 +18,8 @@ from shunter.principal import Caller
 from shunter.store.lookup import AnyRow
 from shunter.store.records import Action, NewJob, Origin, Verdict
 from shunter.waiting import Waiters
-from shunter.worker import Worker
 from shunter.worker.attempt import Attempt
+from shunter.worker.loop import Worker
 
 _ERRORS: dict[str | None, type[ShunterError]] = {
     ErrorCode.TRAIN_REFUSED: TrainRefused,

@@ -11,7 +11,7 @@ from shunter.jobs import Accepted, State
 from shunter.store.lookup import Lookup, state_of
 
 if TYPE_CHECKING:
-    from shunter.admission import Admission
+    from shunter.admission.enqueue import Admission
 
 
 async def join_hook(admission: "Admission", hook: HookRun, draft: Draft) -> Accepted:

@@ -2,8 +2,8 @@
 
 from uuid import UUID
 
-from shunter.admission import Admission
 from shunter.admission.draft import Draft, authorize, authorize_input, key_digest
+from shunter.admission.enqueue import Admission
 from shunter.codec import TooLarge
 from shunter.errors import InputTooLarge, InvalidState
 from shunter.jobs import new_job_id

@@ -15,10 +15,10 @@ from shunter.store.survey import Survey
 def database_for(settings: Settings) -> Database:
     """Connections are opened as they are needed, and belong to the event loop that first uses them."""
     if settings.database_url.startswith("sqlite"):
-        from shunter.store.sqlite import Sqlite
+        from shunter.store.sqlite.database import Sqlite
 
         return Sqlite(settings)
-    from shunter.store.postgres import Postgres
+    from shunter.store.postgres.database import Postgres
 
     return Postgres(settings)
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from opentelemetry.trace import SpanKind
 
-from shunter.admission import Admission
 from shunter.admission.draft import Draft
+from shunter.admission.enqueue import Admission
 from shunter.admission.hook import HookRun
 from shunter.admission.options import Options
 from shunter.admission.subjects import Turn

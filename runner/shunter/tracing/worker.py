@@ -12,9 +12,9 @@ from shunter.execution.failure import Failure
 from shunter.store.lookup import StoredJob
 from shunter.store.records import NewJob
 from shunter.tracing.spans import about, context_of, current_traceparent, entered, mark_failed, span, tracer
-from shunter.worker import Worker
 from shunter.worker.attempt import Attempt
 from shunter.worker.endings import Endings
+from shunter.worker.loop import Worker
 
 
 class TracedAttempt(Attempt):

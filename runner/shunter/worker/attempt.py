@@ -23,7 +23,7 @@ from shunter.train import TrainName
 from shunter.worker.children import as_parent, enqueue_children
 
 if TYPE_CHECKING:
-    from shunter.worker import Worker
+    from shunter.worker.loop import Worker
 
 T = TypeVar("T")
 

@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Callable, Sequence
 from uuid import UUID
 
-from shunter.admission import Admission
 from shunter.admission.batch import Result, enqueue_batch
+from shunter.admission.enqueue import Admission
 from shunter.admission.options import Options
 from shunter.background import despite_outages
 from shunter.errors import Unavailable

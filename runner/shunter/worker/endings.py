@@ -19,8 +19,8 @@ from shunter.store.intake import KeyTaken
 from shunter.store.lookup import StoredJob
 from shunter.store.tables import endings
 from shunter.train import Backoff
-from shunter.worker import Worker
 from shunter.worker.children import as_parent
+from shunter.worker.loop import Worker
 
 log = logging.getLogger("shunter.worker")
 
