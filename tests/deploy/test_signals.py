@@ -106,7 +106,8 @@ def test_each_alert_reads_metrics_and_labels_that_shunter_reports(prometheus, al
 def test_the_manual_lists_exactly_the_metrics_and_alerts_that_there_are(prometheus):
     manual = (ROOT / "docs/monitoring.md").read_text()
     reported = {name for name in prometheus.get("metadata") if name.startswith("shunter_")}
-    assert set(re.findall(r"^\| `(shunter_\w+)`", manual, re.MULTILINE)) == reported
+    only_with_process_trains = {"shunter_worker_processes"}
+    assert set(re.findall(r"^\| `(shunter_\w+)`", manual, re.MULTILINE)) == reported | only_with_process_trains
     assert set(re.findall(r"^\| `(Shunter\w+)`", manual, re.MULTILINE)) == ALERTS.keys()
 
 
