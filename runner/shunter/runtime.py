@@ -147,7 +147,7 @@ class Runtime:
             Service("sweeper", Sweeper(store, settings).step, min(settings.stale_staged_entry_timeout / 4, 30)),
             Service("pruner", Pruner(store, settings).step, min(shortest_retention / 2, 60)),
             Service("throughput", self.throughput.record, throughput.INTERVAL),
-            Service("queue tidier", QueueTidier(store, self.metrics).step, 0.5),
+            Service("queue tidier", QueueTidier(store).step, 0.5),
         ]
 
     def _gauges(self) -> Iterator[Metric]:

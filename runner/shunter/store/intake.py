@@ -19,6 +19,7 @@ from shunter.store.records import Exchange, NewJob, Stage
 from shunter.store.tables import jobs, outcomes, queue
 
 _INSERT_CHUNK = 2000
+_WHOLE_BATCH = 10_000  # in one statement, all but the first job of each subject can be written as parked
 
 
 class KeyTaken(Exception):
@@ -44,7 +45,7 @@ class Intake:
         self._database = database
         self._bell = bell
         self._metrics = metrics
-        self._lone_jobs = Batcher(self._commit_lone_jobs, lambda job: len(job.input))
+        self._lone_jobs = Batcher(self._commit_lone_jobs, lambda job: len(job.input), most=_WHOLE_BATCH)
         self._bundles = Batcher(self._commit_bundles, lambda bundle: sum(len(job.input) for job in bundle.jobs))
         self._confirmations = Batcher(self._confirm)
         self.local_worker: LocalWorker | None = None

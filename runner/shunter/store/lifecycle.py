@@ -29,11 +29,14 @@ class Lifecycle:
         self._database = database
         self._bell = bell
         self._metrics = metrics
+        self.dead_rows = self.dead_rows_passed = 0  # as far as this process knows, since the queue was last tidied
         self._discards = Batcher(self._discard_staged)
 
     async def exchange(self, verdicts: Sequence[Verdict], demand: Demand | None) -> Exchange:
         """Apply verdicts and claim. A worker's `demand` is never None, even with no slots."""
         result = await self._database.exchange(verdicts, demand)
+        self.dead_rows += len(verdicts)
+        self.dead_rows_passed += self.dead_rows if result.claimed else 0
         if verdicts:
             self._count(verdicts, result)
             self._bell.ring(ENDED)

@@ -3,14 +3,13 @@ import time
 from sqlalchemy import delete, exists, select
 
 from shunter.jobs import State
-from shunter.metrics import Metrics
 from shunter.settings import Settings
 from shunter.store import Store
 from shunter.store.fragments import NOW
 from shunter.store.tables import attempts, endings, jobs, junctions, outcomes, progress, queue, trains
 
 _BATCH = 1000
-_ENDS_BETWEEN_TIDYING = 10_000
+_WADING_WORTH_A_TIDY = 2_000_000  # dead index entries that claims have passed, which by then cost as much
 _REST_PER_SECOND_OF_TIDYING = 20  # its cost grows with the backlog, not with the dead rows
 
 
@@ -53,15 +52,14 @@ class Pruner:
 class QueueTidier:
     """Autovacuum comes by once a minute at best. Till then, every claim would wade through dead rows."""
 
-    def __init__(self, store: Store, metrics: Metrics) -> None:
+    def __init__(self, store: Store) -> None:
         self._database = store.database
-        self._finished = metrics.finished
-        self._ends_at_last_time = 0
+        self._lifecycle = store.lifecycle
         self._rest_until = 0.0
 
     async def step(self) -> None:
-        started, ends = time.monotonic(), sum(self._finished.values())
-        if ends - self._ends_at_last_time >= _ENDS_BETWEEN_TIDYING and started >= self._rest_until:
-            self._ends_at_last_time = ends
+        started = time.monotonic()
+        if self._lifecycle.dead_rows_passed >= _WADING_WORTH_A_TIDY and started >= self._rest_until:
+            self._lifecycle.dead_rows = self._lifecycle.dead_rows_passed = 0
             await self._database.tidy_queue()
             self._rest_until = started + _REST_PER_SECOND_OF_TIDYING * (time.monotonic() - started)

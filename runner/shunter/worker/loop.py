@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Coroutine, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any
 from uuid import UUID
 
@@ -32,12 +33,11 @@ from shunter.store.records import (
     Exchange,
     NewJob,
     Stage,
-    Verdict,
 )
 from shunter.worker.attempt import Attempt, Stop
 from shunter.worker.lease import Lease
 from shunter.worker.pooled import PooledClaims
-from shunter.worker.verdicts import judge
+from shunter.worker.verdicts import judge, success
 from shunter.worker.watchdog import Watchdog
 
 log = logging.getLogger("shunter.worker")
@@ -49,7 +49,6 @@ _MANY_VERDICTS = 32
 _SHORTEST_NAP = 0.005
 _TIME_TO_STOP = 3.0
 _REST_AFTER_UNDELIVERED = 1.0  # so that a runner's outage does not churn through the whole backlog
-_RUNNING, _SUCCEEDED = int(Stage.RUNNING), str(Action.SUCCEEDED)
 
 
 class Worker:
@@ -85,7 +84,7 @@ class Worker:
         self.watchdog = Watchdog(self.running, admission.metrics)
         member = Member(id, trains, self.slots if trains else 0, self.settings.lease)
         self.lease = Lease(member, self.settings, admission.metrics, self.running, self.watchdog.tick)
-        self._bus = bus
+        self._executor_of = cache(bus.executor_of)
         pooled = admission.catalog.pooled
         self.pooled = PooledClaims(self.store, pooled, pool_size(self.settings), self.running) if pooled else None
         self._metrics = admission.metrics
@@ -231,21 +230,21 @@ class Worker:
 
     async def _run(self, attempt: Attempt) -> None:
         job, train, output, error = attempt.job, attempt.train, None, None
-        current_job.set((job.id, job.train))
+        current_job.set((job.id, train.name))
         if attempt.stop_reason is None:
             attempt.started_at = time.monotonic()
             try:
-                output = await self._bus.executor_of(train).execute(train, job.input, attempt)
+                output = await self._executor_of(train).execute(train, job.input, attempt)
             except BaseException as raised:  # whatever a train raises, its job ends and the worker lives on
                 error = raised
             took = time.monotonic() - attempt.started_at if attempt.started_at else 0.0
-            self._metrics.job_duration[job.train,].observe(took)
+            self._metrics.job_duration[train.name,].observe(took)
             if took > train.policy.timeout and attempt.stop_reason is None:
                 attempt.stop_reason = Stop.TIMEOUT
 
         max_output = self.settings.max_request_body_bytes
         if output is not None and attempt.stop_reason is None and len(output) <= max_output:
-            attempt.verdict = Verdict(job.seq, job.train, job.attempt, _RUNNING, _SUCCEEDED, output)
+            attempt.verdict = success(job, output)
         else:
             attempt.verdict = judge(attempt, output, error, max_output)
             attempt.exception = error if attempt.direct else None
@@ -264,7 +263,10 @@ class Worker:
     def _end(self, attempt: Attempt) -> None:
         self.running.remove(attempt)
         self._ended.append(attempt)
-        (self.many_ended if len(self._ended) == _MANY_VERDICTS else self.wakeup).set()
+        if (count := len(self._ended)) == 1:
+            self.wakeup.set()
+        elif count == _MANY_VERDICTS:
+            self.many_ended.set()
 
     def _take_ended(self) -> list[Attempt]:
         ended, size = [], 0

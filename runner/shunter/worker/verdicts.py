@@ -1,4 +1,4 @@
-"""What becomes of a job when an attempt does not simply succeed."""
+"""What becomes of a job when an attempt ends."""
 
 import logging
 
@@ -6,14 +6,20 @@ from shunter.codec import show_output
 from shunter.execution.failure import Failure, Interrupted, Lost, NotDelivered, failure_of, output_too_large
 from shunter.jobs import ErrorCode
 from shunter.store.lookup import AnyRow
-from shunter.store.records import SUSPECT_AFTER_LOSSES, Action, Stage, Verdict
+from shunter.store.records import SUSPECT_AFTER_LOSSES, Action, Claimed, Stage, Verdict
 from shunter.train import Backoff
 from shunter.worker.attempt import Attempt, Stop
 
 log = logging.getLogger("shunter.worker")
 
 _LOST = Failure(ErrorCode.WORKER_LOST, "The worker that ran the job was lost.", final=True)
+_SUCCEEDED, _NO_ERROR = (int(Stage.RUNNING), str(Action.SUCCEEDED)), (None, None, None, None, None, 0.0)
 _REDELIVERY = Backoff(first=0.5, longest=15)
+
+
+def success(job: Claimed, output: bytes | None) -> Verdict:
+    """Nearly every job's verdict. The constructor's keywords and defaults would double its cost."""
+    return tuple.__new__(Verdict, (job.seq, job.train, job.attempt, *_SUCCEEDED, output, *_NO_ERROR))
 
 
 def judge(attempt: Attempt, output: bytes | None, error: BaseException | None, max_output: int) -> Verdict:
@@ -44,7 +50,7 @@ def judge(attempt: Attempt, output: bytes | None, error: BaseException | None, m
     elif output and len(output) > max_output and (size := len(show_output(output, masked=False))) > max_output:
         failure = output_too_large(size, max_output)  # the stored form may be larger than what the caller gets
     else:
-        return Verdict(*fence, Action.SUCCEEDED, output)
+        return success(job, output)
 
     retry = not (failure.final or attempt.direct) and job.failures < policy.retries
     due_in = policy.backoff.delay(job.failures) if retry else 0.0
