@@ -40,10 +40,9 @@ class Pruner:
             outcomes.c.state == state, outcomes.c.closed_at < select(NOW - period).scalar_subquery()
         )
         expired = expired.where(~(held | owed)).order_by(outcomes.c.closed_at).limit(batch)
-        if not await self._database.read(expired.limit(1)):
+        if not (seqs := [row.seq for row in await self._database.read_by_index(expired)]):
             return 0
         async with self._database.transaction() as link:
-            seqs = list(await link.sql.scalars(expired.with_for_update(of=outcomes, skip_locked=True)))
             for table in (outcomes, attempts, junctions, progress, endings, jobs):
                 await link.sql.execute(delete(table).where(self._database.among(table.c.seq, seqs)))
         return len(seqs)
