@@ -13,12 +13,12 @@ async def count_jobs(url):
         return await database.fetchval("SELECT count(*) FROM shunter_jobs")
 
 
-@pytest.mark.parametrize(("train", "marker"), [("plain", b"in doubt"), ("hooked", b"COMMIT\0")])
+@pytest.mark.parametrize(("train", "markers"), [("plain", [b"in doubt"]), ("hooked", [b"in doubt", b"COMMIT\0"])])
 async def test_an_enqueue_in_doubt_is_unavailable_and_its_repeat_finds_the_job(
-    scene, proxy, postgres_url, train, marker
+    scene, proxy, postgres_url, train, markers
 ):
     async with scene.observer(proxy.url) as app:
-        proxy.lose_answer_to(marker)
+        proxy.lose_answer_to(*markers)
         with pytest.raises(Unavailable):
             await app.enqueue(train, {"name": "in doubt"}, idempotency_key="once")
         assert await count_jobs(postgres_url) == 1
@@ -69,7 +69,7 @@ async def test_a_junction_whose_end_is_in_doubt_is_not_repeated(scene, proxy, po
     async with scene.observer(postgres_url) as app, scene.app(proxy.url).running():
         job = await app.enqueue("thread.steps", held("job"))
         await scene.saw("start job 1")
-        proxy.lose_answer_to(b"COMMIT\0")
+        proxy.lose_answer_to(b"INSERT INTO shunter_junctions", b"COMMIT\0")
         scene.release("job-1")
         job = await ended(app, job)
         await eventually(proxy.answer_lost.is_set)

@@ -13,6 +13,7 @@ class _Connection:
     server: asyncio.StreamWriter | None = None
     silent: bool = False
     doomed: bool = False
+    markers_seen: int = 0
 
     def close(self):
         for side in filter(None, (self.client, self.server)):
@@ -26,7 +27,7 @@ class Proxy:
         self._target = urlsplit(url)
         self._connections = set()
         self._mode = "forward"
-        self._marker = None
+        self._markers = ()
         self.answer_lost = threading.Event()
 
     def __enter__(self):
@@ -57,10 +58,10 @@ class Proxy:
     def restore(self):
         self._mode = "forward"
 
-    def lose_answer_to(self, marker):
-        """Once these bytes have passed, either way, the server's answer is dropped with the connection."""
+    def lose_answer_to(self, *markers):
+        """Once these have passed in turn on one connection, either way, the answer is dropped with the connection."""
         self.answer_lost.clear()
-        self._marker = marker
+        self._markers = markers
 
     def _serve(self):
         with self._runner:
@@ -88,8 +89,10 @@ class Proxy:
 
     async def _pump(self, connection, source, sink):
         while data := await source.read(1 << 20):
-            if self._marker and self._marker in data:
-                self._marker, connection.doomed = None, True
+            if self._markers and self._markers[connection.markers_seen] in data:
+                connection.markers_seen += 1
+                if connection.markers_seen == len(self._markers):
+                    self._markers, connection.doomed = (), True
             if connection.doomed and sink is connection.client:
                 if data[-6:-1] == b"Z\0\0\0\5":  # ReadyForQuery: the server has committed
                     self.answer_lost.set()
