@@ -20,16 +20,16 @@ class Wakeup:
     """Like an event for one waiter, but a wait consumes it and can time out."""
 
     def __init__(self) -> None:
-        self._pending = False
+        self.pending = False
         self._waiter: asyncio.Future[None] | None = None
 
     def set(self) -> None:
-        self._pending = True
+        self.pending = True
         if self._waiter is not None and not self._waiter.done():
             self._waiter.set_result(None)
 
     async def wait(self, timeout: float) -> None:
-        if not self._pending and timeout > 0:
+        if not self.pending and timeout > 0:
             loop = asyncio.get_running_loop()
             self._waiter = loop.create_future()
             timer = loop.call_later(timeout, self.set)
@@ -37,7 +37,7 @@ class Wakeup:
                 await self._waiter
             finally:
                 timer.cancel()
-        self._pending = False
+        self.pending = False
 
 
 class Service:

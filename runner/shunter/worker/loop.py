@@ -113,7 +113,8 @@ class Worker:
             result = await self._exchange(ended, demand) if ended or demand.slots else Exchange((), (), (), None)
         if self._ended or 0 < len(result.claimed) == demand.slots or (result.due_in is not None and result.due_in <= 0):
             return 0
-        self._note_if_idle()
+        if not self.wakeup.pending:  # otherwise this exchange may have looked before the new work was committed
+            self._note_if_idle()
         return result.due_in and max(result.due_in, _SHORTEST_NAP)
 
     async def store_verdicts(self) -> None:
