@@ -95,7 +95,7 @@ async def test_everything_runs_through_pgbouncer_in_transaction_mode(scene, post
             await app.cancel(hanging.id)
             await scene.saw("on_end hanging cancelled")
             await app.requeue(hanging.id)
-            await worker.runtime.store.database.tidy_queue()
+            await worker.runtime.store.database.queue.vacuum()
             assert b"shunter_queue_depth" in await app.runtime.scrape()
             assert app.runtime.ready and worker.runtime.healthy
     postgres_databases.drop(direct)

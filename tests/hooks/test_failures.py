@@ -9,6 +9,7 @@ from sqlalchemy import insert, text
 
 from shunter import Refused, Train
 from shunter.errors import EnqueueRefused, HookFailed, QueueHookTimeout, Unavailable
+from shunter.store.leases import leases_of
 from tests.support.hooks import (
     Ask,
     Gate,
@@ -285,7 +286,7 @@ async def test_slow_hooks_hold_up_no_plain_enqueue_claim_heartbeat_or_probe(make
         slow = asyncio.gather(*(app.enqueue("slow", {"text": str(n)}) for n in range(10)))
         await gate.reached(2)
         assert (await ended(app, await app.enqueue("plain"))).state == "succeeded"
-        assert await app.runtime.store.database.renew_lease(app.runtime.worker.id)
+        assert await leases_of(app.runtime.store.database).renew(app.runtime.worker.id)
         assert [(await client(None).get(probe)).status_code for probe in ("/healthz", "/readyz")] == [200, 200]
         gate.open()
         await slow

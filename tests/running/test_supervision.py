@@ -54,7 +54,7 @@ async def test_a_service_stops_even_if_its_step_swallows_the_cancellation():
 async def test_a_worker_that_keeps_crashing_fails_healthz_and_loses_no_result(app, served, no_pauses):
     @app.train("break")
     async def break_the_worker() -> str:
-        app.runtime.store.database.exchange = None
+        app.runtime.store.database.queue.exchange = None
         return "kept"
 
     async def health_is(status):
@@ -63,7 +63,7 @@ async def test_a_worker_that_keeps_crashing_fails_healthz_and_loses_no_result(ap
     async with served(app) as client:
         accepted = await app.enqueue("break")
         await eventually(lambda: health_is(503))
-        del app.runtime.store.database.exchange
+        del app.runtime.store.database.queue.exchange
         await eventually(lambda: health_is(200))
         job = await ended(app, accepted)
     assert (job.output, job.attempt) == ("kept", 1)

@@ -183,8 +183,7 @@ async def test_nothing_is_left_behind_for_a_subject(bench, count):
     while claimed:
         claimed = (await bench.exchange([bench.verdict(job) for job in claimed], 500)).claimed
     sizes = {
-        name: (await bench.database.read(select(func.count()).select_from(t)))[0][0]
-        for name, t in metadata.tables.items()
+        t.name: (await bench.database.read(select(func.count()).select_from(t)))[0][0] for t in metadata.tables.values()
     }
     assert {name: size for name, size in sizes.items() if size > 2} == {
         "shunter_jobs": count,

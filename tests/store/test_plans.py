@@ -39,7 +39,7 @@ async def test_postgres_reads_few_rows_for_a_batch(bench, analyzed):
 
     async with bench.database.hot.borrow(transaction=True) as link:
         before = await link.driver.fetchval(_ROWS_READ)
-        await bench.database.insert(link, [bench.job(idempotency_key=b"%d" % n) for n in range(BATCH)])
+        await bench.database.queue.insert(link, [bench.job(idempotency_key=b"%d" % n) for n in range(BATCH)])
         await link.driver.execute(
             "SELECT shunter_unpark(freed_subjects) FROM shunter_settle($1)", verdicts_on(bench, running[:BATCH])
         )

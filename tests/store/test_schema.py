@@ -3,6 +3,7 @@ from importlib.resources import files
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from sqlalchemy import MetaData
 from sqlmodel import SQLModel
 
 from shunter import App, Settings
@@ -14,7 +15,11 @@ from shunter.store.tables import metadata
 @pytest.mark.filterwarnings("ignore:.*expression-based index")
 async def test_the_migrations_make_the_tables_that_the_code_declares(bench):
     def differences(connection):
-        return compare_metadata(MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE}), metadata)
+        unqualified = MetaData()
+        for table in metadata.tables.values():
+            table.to_metadata(unqualified, schema=None)
+        context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
+        return compare_metadata(context, unqualified)
 
     async with bench.database.reads.borrow() as link:
         assert await link.sql.run_sync(differences) == []
@@ -34,5 +39,5 @@ def test_the_version_that_the_build_knows_is_its_last_migration():
 
 
 def test_shunters_tables_stay_out_of_the_users_metadata():
-    assert all(name.startswith("shunter_") for name in metadata.tables)
+    assert all(table.name.startswith("shunter_") for table in metadata.tables.values())
     assert not any(name.startswith("shunter_") for name in SQLModel.metadata.tables)

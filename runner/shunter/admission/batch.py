@@ -97,7 +97,7 @@ async def _in_one_go(admission: Admission, drafts: Sequence[Draft]) -> list[Resu
 
 async def _side_by_side(admission: Admission, drafts: Sequence[Draft]) -> list[Result]:
     """Hooks end in any order, so the ages are allotted first."""
-    for draft, age in zip(drafts, await admission.store.database.allot_ages(len(drafts)), strict=True):
+    for draft, age in zip(drafts, await admission.store.database.queue.reserve_seqs(len(drafts)), strict=True):
         draft.job = draft.job._replace(seq=age)
     results: dict[int, Result] = {}
     waiting, last_turn = enumerate(drafts), None

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Sequence
+from importlib.metadata import version
 from typing import NamedTuple
 
 from sqlalchemy import delete, exists, select, update
@@ -11,13 +12,14 @@ from shunter.store.batcher import Batcher
 from shunter.store.bell import WORK, Bell
 from shunter.store.database import Database
 from shunter.store.fragments import NOW
+from shunter.store.leases import leases_of
 from shunter.store.lookup import AnyRow
 from shunter.store.tables import duties, endings, reservations, trains, workers
 
 
 class TrainRules(NamedTuple):
     name: str
-    concurrency: int | None
+    max_running: int | None
     rate_count: int | None
     rate_seconds: float | None
     at_most_once: bool
@@ -33,8 +35,9 @@ class Member(NamedTuple):
 
 
 async def join(database: Database, member: Member) -> None:
-    await database.renew_lease(member.id, first=True)
+    await leases_of(database).renew(member.id, first=True)
     row = member._asdict() | {"trains": json.dumps(member.trains), "started_at": NOW, "renewed_at": NOW}
+    row["release"] = version("shunter")
     joining = database.upsert(workers).values(row)
     await database.write(joining.on_conflict_do_update(index_elements=["id"], set_={"renewed_at": NOW}))
 
@@ -64,7 +67,7 @@ class Cluster:
 
     async def leave(self) -> None:
         await self._database.write(delete(workers).where(workers.c.id == self._worker))
-        await self._database.end_lease(self._worker)
+        await leases_of(self._database).end(self._worker)
         await self.tidy_after_the_departed()
 
     async def tidy_after_the_departed(self) -> None:

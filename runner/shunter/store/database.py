@@ -3,13 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from contextlib import AbstractAsyncContextManager
+from pathlib import Path
 from typing import Any, ClassVar
 
 from sqlalchemy import Column, ColumnElement, Executable, Row, Table
 from sqlalchemy.dialects import postgresql, sqlite
 
 from shunter.store.pool import Link, Pool
-from shunter.store.records import Demand, Exchange, NewJob, Signals, Verdict
+from shunter.store.queue import Queue
+from shunter.store.records import Signals
 
 
 class Database(ABC):
@@ -18,7 +20,9 @@ class Database(ABC):
     writes: Pool
     hot: Pool  # the group commit and the worker
     hooks: Pool
+    queue: Queue
     single_writer: ClassVar[bool]
+    live_folder: Path | None = None  # for SQLite's leases and wake-ups
 
     @property
     @abstractmethod
@@ -64,28 +68,6 @@ class Database(ABC):
     async def lock_schema(self, link: Link) -> None:
         """Keep other processes from migrating until this transaction ends."""
 
-    @abstractmethod
-    async def allot_ages(self, count: int) -> Sequence[int]:
-        """Ascending values for `NewJob.seq`."""
-
-    @abstractmethod
-    async def insert(self, link: Link, batch: Sequence[NewJob]) -> Sequence[int | None]:
-        """Write jobs, aged in order. Gives each one's `seq`, or None where its idempotency key is taken."""
-
-    @abstractmethod
-    async def exchange(self, verdicts: Sequence[Verdict], demand: Demand | None) -> Exchange:
-        """In one commit: apply the verdicts, let the next job of each freed subject go, and claim."""
-
-    @abstractmethod
-    async def renew_lease(self, worker: str, *, first: bool = False) -> bool:
-        """False if the lease has been taken away. This never waits for a hook."""
-
-    @abstractmethod
-    async def end_expired_leases(self) -> Sequence[str]: ...
-
-    async def end_lease(self, worker: str) -> None:  # noqa: B027
-        """Remove what `renew_lease` keeps outside the tables."""
-
     async def end_stalled_transactions(self) -> None:  # noqa: B027
         """Roll back, for any process, those that are past their `idle_limit`."""
 
@@ -96,6 +78,3 @@ class Database(ABC):
     @abstractmethod
     async def listen(self, hear: Signals) -> None:
         """Pass on what other processes broadcast. Returns or raises when it has to be called again."""
-
-    async def tidy_queue(self) -> None:  # noqa: B027
-        """Give back the room of the queue's dead rows."""

@@ -1,14 +1,17 @@
 """The queue's rules as SQL that both databases, and the ordinary queries, share."""
 
-from sqlalchemy import Double, func
+from sqlalchemy import Double
 
+from shunter.store.qualifying import QualifiedColumn
 from shunter.store.records import RUN_NOW_PRIORITY, SUSPECT_AFTER_LOSSES, Stage
 
-NOW = func.shunter_now(type_=Double)
+NOW = QualifiedColumn("shunter_now()", Double())
 
 # A queue's statistics are always stale, so no hot statement leaves the planner a choice. `stage + 0` cannot use
 # the index on `stage`, which leaves only the partial index that was made for the condition.
 IS_FUTURE = f"stage + 0 = {Stage.FUTURE:d}"
+IS_UNREADABLE = f"stage + 0 = {Stage.UNREADABLE:d}"
+PRIORITY_OF_RANK = "(rank >> 56)"  # 0 is the highest
 IN_LINE = f"stage + 0 IN ({Stage.READY:d}, {Stage.PARKED:d})"
 
 # Jobs are indexed by time within blocks of consecutive ages, so that a period gives exact bounds on `seq`.
@@ -48,7 +51,7 @@ def lanes(stage: str, now: str, among: str = "IS NOT NULL") -> str:
             ) AS head
             FROM shunter_trains t WHERE NOT t.paused AND t.name {among})
         SELECT t.name,
-            CASE WHEN t.concurrency IS NOT NULL THEN t.concurrency - (
+            CASE WHEN t.max_running IS NOT NULL THEN t.max_running - (
                 SELECT count(*) FROM shunter_queue r
                 WHERE r.stage = {Stage.RUNNING:d} AND r.train = t.name AND NOT r.direct) END AS concurrency_room,
             CASE WHEN t.rate_count IS NOT NULL

@@ -66,7 +66,7 @@ class Intake:
         """Add jobs to an open transaction. Whoever commits it then calls `announce`."""
         for start in range(0, len(new), _INSERT_CHUNK):
             chunk, successors = new[start : start + _INSERT_CHUNK], []
-            for job, seq in zip(chunk, await self._database.insert(link, chunk), strict=True):
+            for job, seq in zip(chunk, await self._database.queue.insert(link, chunk), strict=True):
                 if seq is None:
                     raise KeyTaken(job)
                 if job.requeued_from:
@@ -92,7 +92,7 @@ class Intake:
                 self.announce(new)
             return result.arrived
         async with self._database.hot.borrow(transaction=self._database.single_writer) as link:
-            seqs = await self._database.insert(link, new)
+            seqs = await self._database.queue.insert(link, new)
         self.announce([job for job, seq in zip(new, seqs, strict=True) if seq is not None])
         return seqs
 

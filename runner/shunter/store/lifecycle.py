@@ -34,7 +34,7 @@ class Lifecycle:
 
     async def exchange(self, verdicts: Sequence[Verdict], demand: Demand | None) -> Exchange:
         """Apply verdicts and claim. A worker's `demand` is never None, even with no slots."""
-        result = await self._database.exchange(verdicts, demand)
+        result = await self._database.queue.exchange(verdicts, demand)
         self.dead_rows += len(verdicts)
         self.dead_rows_passed += self.dead_rows if result.claimed else 0
         if verdicts:

@@ -9,17 +9,18 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Select, Table, and_, case, func, literal_column, select, text, true
+from sqlalchemy import ColumnElement, Select, Table, and_, case, func, literal_column, select, true
 
 from shunter.jobs import JobFilter, State, to_seconds
 from shunter.store.database import Database
 from shunter.store.fragments import BLOCK_BITS, BLOCK_OF_JOB
+from shunter.store.qualifying import QualifiedText
 from shunter.store.records import Stage
 from shunter.store.tables import jobs, outcomes, queue
 
 Condition = ColumnElement[bool]
 
-WAITING = (Stage.FUTURE, Stage.READY, Stage.PARKED, Stage.SUSPECT)
+WAITING = (Stage.FUTURE, Stage.READY, Stage.PARKED, Stage.SUSPECT, Stage.UNREADABLE)
 _STAGES = {
     State.STAGED: (Stage.STAGED,),
     State.QUEUED: WAITING,
@@ -32,7 +33,7 @@ LAST_REACH = 65_536  # keeps every statement short
 _LOOKUP_COST = 4  # of checking a row in another table, in rows of one's own
 
 # The first and last block of ages that hold a job created in a period. Age only roughly follows the clock.
-_BLOCKS_OF_PERIOD = text(f"""
+_BLOCKS_OF_PERIOD = QualifiedText(f"""
     WITH RECURSIVE block (n) AS (
         SELECT (SELECT max(seq) FROM shunter_jobs) >> {BLOCK_BITS}
         UNION ALL

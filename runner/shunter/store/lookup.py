@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
 
-from sqlalchemy import Row, Select, Table, bindparam, case, exists, func, literal_column, select
+from sqlalchemy import Row, Select, Table, bindparam, case, exists, func, select
 
 from shunter.jobs import State
 from shunter.store.batcher import Batcher
@@ -15,6 +15,7 @@ from shunter.store.database import Database
 from shunter.store.fragments import head_of
 from shunter.store.listing import Search, Selection
 from shunter.store.pool import Link
+from shunter.store.qualifying import QualifiedColumn
 from shunter.store.records import Stage
 from shunter.store.tables import attempts, jobs, junctions, outcomes, progress, queue, trains
 
@@ -48,6 +49,7 @@ _BY_KEY = (
     .where(jobs.c.idempotency_key.in_(bindparam("keys", expanding=True)))
 )
 _head = jobs.alias("head")
+_head_seq = QualifiedColumn(head_of("shunter_queue.subject_key"))
 _WHOLE = select(
     jobs,
     *queue.c["stage", "due_at", "cancel_requested"],
@@ -58,7 +60,7 @@ _WHOLE = select(
     exists().where(junctions.c.seq == jobs.c.seq).label("has_junctions"),
     case((
         queue.c.subject_key.is_not(None),
-        select(_head.c.id).where(_head.c.seq == literal_column(head_of("shunter_queue.subject_key"))).scalar_subquery(),
+        select(_head.c.id).where(_head.c.seq == _head_seq).scalar_subquery(),
     )).label("head_id"),
 ).select_from(WITH_STATE.outerjoin(progress, progress.c.seq == jobs.c.seq))  # fmt: skip
 _BY_ID = _WHOLE.where(jobs.c.id.in_(bindparam("values", expanding=True)))

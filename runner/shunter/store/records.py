@@ -23,6 +23,7 @@ class Stage(IntEnum):
     SUSPECT = 4  # due, and may be what kills its workers
     RUNNING = 5
     HELD = 6  # failed, and keeping its subject until an operator decides
+    UNREADABLE = 7  # due, and left for a worker that has the input model which accepted it
 
 
 class Origin(StrEnum):
@@ -67,7 +68,8 @@ class NewJob(NamedTuple):
     subject_key: str | None = None
     stage: int = Stage.READY  # the store makes that FUTURE or PARKED where it has to
     worker: str | None = None  # of a direct run, which is written as RUNNING
-    seq: int | None = None  # an age that was allotted beforehand
+    seq: int | None = None  # an age that was reserved beforehand
+    model: int | None = None  # the fingerprint of the input model that accepted it
 
 
 class Claimed(NamedTuple):

@@ -4,11 +4,12 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import bindparam, func, select, text
+from sqlalchemy import bindparam, func, select
 
 from shunter.store.database import Database
 from shunter.store.fragments import lanes
 from shunter.store.lookup import WITH_STATE, AnyRow
+from shunter.store.qualifying import QualifiedText
 from shunter.store.records import Stage
 from shunter.store.tables import jobs, outcomes, progress, queue, trains, workers
 
@@ -27,7 +28,7 @@ _SUMMARIES = (
     .select_from(WITH_STATE.outerjoin(progress, progress.c.seq == jobs.c.seq))
     .where(jobs.c.seq.in_(bindparam("seqs", expanding=True)))
 )
-_LANES = text(lanes(f"{Stage.READY:d}", "shunter_now()"))
+_LANES = QualifiedText(lanes(f"{Stage.READY:d}", "shunter_now()"))
 _held = select(func.count()).where(queue.c.stage == Stage.HELD.value, queue.c.train == trains.c.name)
 _TRAINS = select(trains, _held.scalar_subquery().label("held"))
 _BUSY = select(queue.c.worker, func.count()).where(queue.c.stage == Stage.RUNNING.value).group_by(queue.c.worker)
@@ -83,7 +84,7 @@ class Survey:
         return {
             row.name: Lane(
                 row.paused,
-                row.concurrency,
+                row.max_running,
                 row.rate_count and (row.rate_count, row.rate_seconds),
                 row.name in at_concurrency,
                 row.name in at_rate,

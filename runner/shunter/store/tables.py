@@ -1,273 +1,244 @@
-"""The schema. Inputs and outcomes are written once; only the narrow queue table churns."""
+"""The schema. Inputs and outcomes are written once; only the narrow queue table is updated often."""
 
 from typing import Any
-from uuid import UUID
 
-from sqlalchemy import BigInteger, Double, Index, Integer, LargeBinary, MetaData, SmallInteger, Table, Text, text
-from sqlalchemy.orm import registry
-from sqlmodel import Field, SQLModel
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    SmallInteger,
+    Table,
+    Text,
+    Uuid,
+    text,
+)
 
-from shunter.store.fragments import BLOCK_OF_JOB, IN_LINE, IS_FUTURE
+from shunter.store.fragments import BLOCK_OF_JOB, IN_LINE, IS_FUTURE, IS_UNREADABLE, PRIORITY_OF_RANK
+from shunter.store.qualifying import OWN_SCHEMA
 
-metadata = MetaData()
+metadata = MetaData(schema=OWN_SCHEMA)
 
 _SEQ = BigInteger().with_variant(Integer, "sqlite")  # SQLite's row id is spelled INTEGER
 _NAME = Text().with_variant(Text(collation="C"), "postgresql")  # compared byte for byte
 
 
-class _Row(SQLModel, registry=registry(metadata=metadata)):
-    """Keeps these tables apart from the user's."""
+def _required(name: str, kind: Any, **options: Any) -> Column[Any]:
+    return Column(name, kind, nullable=False, **options)
 
 
-def _column(kind: Any, **options: Any) -> Any:
-    return Field(sa_type=kind, **options)
+def _key(name: str, kind: Any) -> Column[Any]:
+    return Column(name, kind, primary_key=True, autoincrement=False)
 
 
-def _job_seq() -> Any:
-    return _column(_SEQ, primary_key=True, sa_column_kwargs={"autoincrement": False})
-
-
-def _index(name: str, *columns: str, where: str, unique: bool = False) -> Index:
+def _index(name: str, *columns: Any, where: str, unique: bool = False) -> Index:
     return Index(name, *columns, unique=unique, postgresql_where=text(where), sqlite_where=text(where))
 
 
-class JobRow(_Row, table=True):
-    __tablename__ = "shunter_jobs"
-    __table_args__ = (
-        Index("shunter_jobs_id", "id", unique=True),
-        Index("shunter_jobs_train", "train", "seq"),
-        Index("shunter_jobs_created", text(BLOCK_OF_JOB), "created_at"),
-        _index("shunter_jobs_owner", "principal", "seq", where="parent_id IS NULL"),
-        _index("shunter_jobs_subject", "subject_key", "seq", where="subject_key IS NOT NULL"),
-        _index("shunter_jobs_parent", "parent_id", "seq", where="parent_id IS NOT NULL"),
-        _index("shunter_jobs_idempotency", "idempotency_key", where="idempotency_key IS NOT NULL", unique=True),
-        {"sqlite_autoincrement": True},
-    )
-
-    seq: int = _column(_SEQ, primary_key=True)  # the job's age
-    id: UUID
-    created_at: float = _column(Double)
-    scheduled_at: float = _column(Double)
-    priority: int = _column(SmallInteger)
-    train: str = _column(_NAME)
-    origin: str = _column(Text)
-    principal: str | None = _column(_NAME)
-    roles: str | None = _column(Text)
-    subject_key: str | None = _column(_NAME)
-    idempotency_key: bytes | None = _column(LargeBinary)  # a digest of principal, train and key
-    parent_id: UUID | None
-    requeued_from: UUID | None
-    traceparent: str | None = _column(Text)
-    input: bytes = _column(LargeBinary)
+def _attempt_columns() -> list[Column[Any]]:
+    errors = (Column(f"error_{part}", Text) for part in ("code", "message", "type", "text", "traceback"))
+    return [Column("started_at", Double), _required("finished_at", Double), Column("worker", Text), *errors]
 
 
-class QueueRow(_Row, table=True):
-    __tablename__ = "shunter_queue"
-    __table_args__ = (
-        Index("shunter_queue_stage", "stage", "train", "rank"),
-        _index("shunter_queue_future", "due_at", where=IS_FUTURE),
-        _index("shunter_queue_line", "subject_key", "rank", where=f"subject_key IS NOT NULL AND {IN_LINE}"),
-        _index("shunter_queue_holder", "subject_key", where="holds", unique=True),
-        _index("shunter_queue_cancel", "worker", where="cancel_requested"),
-    )
+jobs = Table(
+    "shunter_jobs",
+    metadata,
+    Column("seq", _SEQ, primary_key=True),  # the job's age
+    _required("id", Uuid),
+    _required("created_at", Double),
+    _required("scheduled_at", Double),
+    _required("priority", SmallInteger),
+    _required("train", _NAME),
+    _required("origin", Text),
+    Column("principal", _NAME),
+    Column("roles", Text),
+    Column("subject_key", _NAME),
+    Column("idempotency_key", LargeBinary),  # a digest of principal, train and key
+    Column("parent_id", Uuid),
+    Column("requeued_from", Uuid),
+    Column("traceparent", Text),
+    _required("input", LargeBinary),
+    Column("model", BigInteger),  # the fingerprint of the input model that accepted it; 0.1.0 wrote none
+    Index("shunter_jobs_id", "id", unique=True),
+    Index("shunter_jobs_train", "train", "seq"),
+    Index("shunter_jobs_created", text(BLOCK_OF_JOB), "created_at"),
+    _index("shunter_jobs_owner", "principal", "seq", where="parent_id IS NULL"),
+    _index("shunter_jobs_subject", "subject_key", "seq", where="subject_key IS NOT NULL"),
+    _index("shunter_jobs_parent", "parent_id", "seq", where="parent_id IS NOT NULL"),
+    _index("shunter_jobs_idempotency", "idempotency_key", where="idempotency_key IS NOT NULL", unique=True),
+    sqlite_autoincrement=True,
+)
 
-    seq: int = _job_seq()
-    rank: int = _column(BigInteger)  # priority, then age: the lowest starts first
-    due_at: float = _column(Double)
-    started_at: float | None = _column(Double)
-    attempt: int
-    failures: int
-    losses: int = _column(SmallInteger)
-    stage: int = _column(SmallInteger)
-    holds: bool  # it has started, and keeps its subject until it ends
-    cancel_requested: bool
-    direct: bool
-    train: str = _column(_NAME)
-    subject_key: str | None = _column(_NAME)
-    worker: str | None = _column(_NAME)  # of its latest attempt
-    bulk: int | None  # the bytes of its input, if that is large
+# The jobs that have not ended, and the failed ones that still hold a subject.
+queue = Table(
+    "shunter_queue",
+    metadata,
+    _key("seq", _SEQ),
+    _required("rank", BigInteger),  # priority, then age: the lowest starts first
+    _required("due_at", Double),
+    Column("started_at", Double),
+    _required("attempt", Integer),
+    _required("failures", Integer),
+    _required("losses", SmallInteger),
+    _required("stage", SmallInteger),
+    _required("holds", Boolean),  # it has started, and keeps its subject until it ends
+    _required("cancel_requested", Boolean),
+    _required("direct", Boolean),
+    _required("train", _NAME),
+    Column("subject_key", _NAME),
+    Column("worker", _NAME),  # of its latest attempt
+    Column("bulk", Integer),  # the bytes of its input, if that is large
+    Column("id", Uuid),  # the job's; a row that 0.1.0 wrote has none until it is claimed
+    Column("model", BigInteger),  # the job's, once a worker has left it as unreadable
+    Index("shunter_queue_stage", "stage", "train", "rank"),
+    _index("shunter_queue_future", "due_at", where=IS_FUTURE),
+    _index("shunter_queue_future_train", "train", text(PRIORITY_OF_RANK), "due_at", where=IS_FUTURE),
+    _index("shunter_queue_future_subject", "subject_key", "due_at", where=f"subject_key IS NOT NULL AND {IS_FUTURE}"),
+    _index("shunter_queue_line", "subject_key", "rank", where=f"subject_key IS NOT NULL AND {IN_LINE}"),
+    _index("shunter_queue_holder", "subject_key", where="holds", unique=True),
+    _index("shunter_queue_cancel", "worker", where="cancel_requested"),
+    _index("shunter_queue_unreadable", "train", "model", "rank", where=IS_UNREADABLE),
+)
 
+# How a job ended. The row is also the record of its last attempt.
+outcomes = Table(
+    "shunter_outcomes",
+    metadata,
+    *_attempt_columns(),
+    _key("seq", _SEQ),
+    Column("closed_at", Double),  # retention starts here; a dead letter has none
+    _required("attempt", Integer),
+    _required("train", _NAME),
+    _required("state", _NAME),
+    Column("requeued_as", Uuid),
+    Column("output", LargeBinary),
+    Index("shunter_outcomes_retention", "state", "closed_at"),
+    _index("shunter_outcomes_state", "state", "seq", where="state <> 'succeeded'"),
+    _index("shunter_outcomes_train", "train", "state", "seq", where="state <> 'succeeded'"),
+    _index("shunter_outcomes_error", "error_code", "seq", where="error_code IS NOT NULL"),
+)
 
-class _AttemptColumns(_Row):
-    started_at: float | None = _column(Double)
-    finished_at: float = _column(Double)
-    worker: str | None = _column(Text)
-    error_code: str | None = _column(Text)
-    error_message: str | None = _column(Text)
-    error_type: str | None = _column(Text)
-    error_text: str | None = _column(Text)
-    error_traceback: str | None = _column(Text)
+# The attempts after which a job went back to the queue.
+attempts = Table(
+    "shunter_attempts",
+    metadata,
+    *_attempt_columns(),
+    _key("seq", _SEQ),
+    _key("attempt", Integer),
+    _required("action", Text),
+)
 
+junctions = Table(
+    "shunter_junctions",
+    metadata,
+    _key("seq", _SEQ),
+    _key("attempt", Integer),
+    _key("name", _NAME),
+    _key("occurrence", Integer),
+    _required("started_at", Double),
+    Column("finished_at", Double),
+    Column("result", LargeBinary),
+    Column("error_message", Text),
+    Column("error_text", Text),
+    Column("digest", LargeBinary),  # of its arguments; 0.1.0 wrote none
+)
 
-class OutcomeRow(_AttemptColumns, table=True):
-    """How a job ended. It doubles as the record of the last attempt."""
+progress = Table(
+    "shunter_progress", metadata, _key("seq", _SEQ), _required("done", BigInteger), Column("total", BigInteger)
+)
 
-    __tablename__ = "shunter_outcomes"
-    __table_args__ = (
-        Index("shunter_outcomes_retention", "state", "closed_at"),
-        _index("shunter_outcomes_state", "state", "seq", where="state <> 'succeeded'"),
-        _index("shunter_outcomes_train", "train", "state", "seq", where="state <> 'succeeded'"),
-        _index("shunter_outcomes_error", "error_code", "seq", where="error_code IS NOT NULL"),
-    )
+# The calls of `on_end` that have yet to succeed.
+endings = Table(
+    "shunter_endings",
+    metadata,
+    _key("seq", _SEQ),
+    _required("due_at", Double),
+    _required("tries", Integer),
+    _required("train", _NAME),
+    Column("worker", _NAME),
+    Index("shunter_endings_due", "due_at"),
+    _index("shunter_endings_worker", "worker", where="worker IS NOT NULL"),
+)
 
-    seq: int = _job_seq()
-    closed_at: float | None = _column(Double)  # retention starts here; a dead letter has none
-    attempt: int
-    train: str = _column(_NAME)
-    state: str = _column(_NAME)
-    requeued_as: UUID | None
-    output: bytes | None = _column(LargeBinary)
+# What a process must know of a train whose code it may not have. Each alias has a row too.
+trains = Table(
+    "shunter_trains",
+    metadata,
+    _key("name", _NAME),
+    _required("paused", Boolean),
+    Column("concurrency", Integer, default=0),  # only 0.1.0 reads it, and at 0 claims nothing
+    Column("rate_count", Integer),
+    Column("rate_seconds", Double),
+    _required("at_most_once", Boolean),
+    _required("holds_on_failure", Boolean),
+    _required("has_on_end", Boolean),
+    Column("max_running", Integer),  # the option `concurrency`
+    Column("renamed_to", _NAME),  # of an alias: the train's own name
+)
 
+# When each version of a train's input model last accepted a job.
+models = Table(
+    "shunter_models", metadata, _key("train", _NAME), _key("model", BigInteger), _required("accepted_at", Double)
+)
 
-class AttemptRow(_AttemptColumns, table=True):
-    """An attempt after which the job went back to the queue."""
+# How many jobs of a rate-limited train each claim started.
+starts = Table("shunter_starts", metadata, _key("train", _NAME), _key("at", Double), _required("count", Integer))
 
-    __tablename__ = "shunter_attempts"
+# The running processes. One that takes no queued work has no trains, and needs its lease for direct runs.
+workers = Table(
+    "shunter_workers",
+    metadata,
+    _key("id", _NAME),
+    _required("trains", Text),  # a JSON array
+    _required("slots", Integer),
+    _required("lease", Double),
+    _required("started_at", Double),
+    _required("renewed_at", Double),
+    Column("release", Text),  # 0.1.0 writes none
+    Column("declared", Text),  # JSON: the rules, models and schedules that its code has
+)
 
-    seq: int = _job_seq()
-    attempt: int = Field(primary_key=True)
-    action: str = _column(Text)
+# The idempotency keys whose hook is running.
+reservations = Table("shunter_reservations", metadata, _key("idempotency_key", LargeBinary), _required("worker", _NAME))
 
+schedules = Table(
+    "shunter_schedules",
+    metadata,
+    _key("name", _NAME),
+    _required("rule", Text),
+    _required("paused", Boolean),
+    _required("mark", Double),  # the time of the last tick that was handled or, for a dependent, its parent's `seq`
+    Column("last_run_at", Double),
+)
 
-class JunctionRow(_Row, table=True):
-    __tablename__ = "shunter_junctions"
+# Tasks that one process does for all.
+duties = Table(
+    "shunter_duties", metadata, _key("name", _NAME), _required("worker", _NAME), _required("expires_at", Double)
+)
 
-    seq: int = _job_seq()
-    attempt: int = Field(primary_key=True)
-    name: str = _column(_NAME, primary_key=True)
-    occurrence: int = Field(primary_key=True)
-    started_at: float = _column(Double)
-    finished_at: float | None = _column(Double)
-    result: bytes | None = _column(LargeBinary)
-    error_message: str | None = _column(Text)
-    error_text: str | None = _column(Text)
+# What became of a train's attempts in each minute.
+throughput = Table(
+    "shunter_throughput",
+    metadata,
+    _key("minute", Integer),  # since the epoch
+    _key("train", _NAME),
+    _required("succeeded", Integer),
+    _required("failed", Integer),
+    _required("retried", Integer),
+)
 
+# Sign-ins to the dashboard. Only the cookie can decrypt a row's token.
+sessions = Table(
+    "shunter_sessions",
+    metadata,
+    _key("id", LargeBinary),
+    _required("sealed_token", LargeBinary),
+    _required("expires_at", Double),
+)
 
-class ProgressRow(_Row, table=True):
-    __tablename__ = "shunter_progress"
-
-    seq: int = _job_seq()
-    done: int = _column(BigInteger)
-    total: int | None = _column(BigInteger)
-
-
-class EndingRow(_Row, table=True):
-    """A call of `on_end` that is still owed."""
-
-    __tablename__ = "shunter_endings"
-    __table_args__ = (
-        Index("shunter_endings_due", "due_at"),
-        _index("shunter_endings_worker", "worker", where="worker IS NOT NULL"),
-    )
-
-    seq: int = _job_seq()
-    due_at: float = _column(Double)
-    tries: int
-    train: str = _column(_NAME)
-    worker: str | None = _column(_NAME)
-
-
-class TrainRow(_Row, table=True):
-    """What a process must know of a train whose code it may not have."""
-
-    __tablename__ = "shunter_trains"
-
-    name: str = _column(_NAME, primary_key=True)
-    paused: bool
-    concurrency: int | None
-    rate_count: int | None
-    rate_seconds: float | None = _column(Double)
-    at_most_once: bool
-    holds_on_failure: bool
-    has_on_end: bool
-
-
-class StartRow(_Row, table=True):
-    """How many jobs of a rate-limited train one claim started."""
-
-    __tablename__ = "shunter_starts"
-
-    train: str = _column(_NAME, primary_key=True)
-    at: float = _column(Double, primary_key=True)
-    count: int
-
-
-class WorkerRow(_Row, table=True):
-    """A running process. One that takes no queued work has no trains, and needs its lease for direct runs."""
-
-    __tablename__ = "shunter_workers"
-
-    id: str = _column(_NAME, primary_key=True)
-    trains: str = _column(Text)  # a JSON array
-    slots: int
-    lease: float = _column(Double)
-    started_at: float = _column(Double)
-    renewed_at: float = _column(Double)
-
-
-class ReservationRow(_Row, table=True):
-    """An idempotency key whose hook is running."""
-
-    __tablename__ = "shunter_reservations"
-
-    idempotency_key: bytes = _column(LargeBinary, primary_key=True)
-    worker: str = _column(_NAME)
-
-
-class ScheduleRow(_Row, table=True):
-    __tablename__ = "shunter_schedules"
-
-    name: str = _column(_NAME, primary_key=True)
-    rule: str = _column(Text)
-    paused: bool
-    mark: float = _column(Double)  # how far it has come
-    last_run_at: float | None = _column(Double)
-
-
-class DutyRow(_Row, table=True):
-    """A chore that one process does for all."""
-
-    __tablename__ = "shunter_duties"
-
-    name: str = _column(_NAME, primary_key=True)
-    worker: str = _column(_NAME)
-    expires_at: float = _column(Double)
-
-
-class ThroughputRow(_Row, table=True):
-    """What became of a train's attempts in one minute."""
-
-    __tablename__ = "shunter_throughput"
-
-    minute: int = Field(primary_key=True)  # since the epoch
-    train: str = _column(_NAME, primary_key=True)
-    succeeded: int
-    failed: int
-    retried: int
-
-
-class SessionRow(_Row, table=True):
-    """A sign-in to the dashboard. Only its cookie can open it."""
-
-    __tablename__ = "shunter_sessions"
-
-    id: bytes = _column(LargeBinary, primary_key=True)
-    sealed_token: bytes = _column(LargeBinary)
-    expires_at: float = _column(Double)
-
-
-jobs: Table = metadata.tables["shunter_jobs"]
-queue: Table = metadata.tables["shunter_queue"]
-outcomes: Table = metadata.tables["shunter_outcomes"]
-attempts: Table = metadata.tables["shunter_attempts"]
-junctions: Table = metadata.tables["shunter_junctions"]
-progress: Table = metadata.tables["shunter_progress"]
-endings: Table = metadata.tables["shunter_endings"]
-trains: Table = metadata.tables["shunter_trains"]
-starts: Table = metadata.tables["shunter_starts"]
-workers: Table = metadata.tables["shunter_workers"]
-reservations: Table = metadata.tables["shunter_reservations"]
-schedules: Table = metadata.tables["shunter_schedules"]
-duties: Table = metadata.tables["shunter_duties"]
-throughput: Table = metadata.tables["shunter_throughput"]
-sessions: Table = metadata.tables["shunter_sessions"]
+# One row: the oldest release of Shunter that may use this schema.
+compatibility = Table("shunter_compatibility", metadata, _key("oldest_release", Text))

@@ -60,5 +60,5 @@ class QueueTidier:
         started = time.monotonic()
         if self._lifecycle.dead_rows_passed >= _WADING_WORTH_A_TIDY and started >= self._rest_until:
             self._lifecycle.dead_rows = self._lifecycle.dead_rows_passed = 0
-            await self._database.tidy_queue()
+            await self._database.queue.vacuum()
             self._rest_until = started + _REST_PER_SECOND_OF_TIDYING * (time.monotonic() - started)

@@ -2,6 +2,7 @@ import logging
 
 from shunter.metrics import Metrics
 from shunter.store import Store
+from shunter.store.leases import leases_of
 from shunter.worker.lease import Lease
 from shunter.worker.verdicts import judge_orphan
 
@@ -24,7 +25,7 @@ class Reclaimer:
     async def step(self) -> float | None:
         if not self._lease.may_reclaim:
             return _SOON
-        if expired := await self._store.database.end_expired_leases():
+        if expired := await leases_of(self._store.database).end_expired():
             log.warning("These workers were lost: %s.", ", ".join(expired))
             await self._store.cluster.tidy_after_the_departed()
         verdicts = [judge_orphan(job) for job in await self._store.lifecycle.orphans()]

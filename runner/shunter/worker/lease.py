@@ -14,6 +14,7 @@ from shunter.settings import Settings
 from shunter.store import database_for
 from shunter.store.cluster import Member, join
 from shunter.store.database import Database
+from shunter.store.leases import leases_of
 from shunter.worker.attempt import Attempt, Stop
 
 log = logging.getLogger("shunter.worker")
@@ -96,7 +97,7 @@ class Lease:
             )
             asked_at = time.monotonic()
             try:
-                if taken_away := taken_away or not await database.renew_lease(self.member.id):
+                if taken_away := taken_away or not await leases_of(database).renew(self.member.id):
                     self._lapse()
                     await join(database, self.member)
                     taken_away = False

@@ -1,6 +1,4 @@
 from alembic import context
 
-from shunter.store.schema import VERSION_TABLE
-
-context.configure(connection=context.config.attributes["connection"], version_table=VERSION_TABLE)
+context.configure(**context.config.attributes)
 context.run_migrations()

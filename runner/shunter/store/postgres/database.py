@@ -8,20 +8,23 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 import asyncpg
-from sqlalchemy import Column, ColumnElement, Executable, NullPool, Row, Table, any_, delete, func, literal, update
+from sqlalchemy import Column, ColumnElement, Executable, NullPool, Row, Table, any_, literal
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from shunter.errors import ConfigurationError
 from shunter.settings import Settings
 from shunter.store.database import Database
-from shunter.store.fragments import NOW
 from shunter.store.pool import Link, Pool
+from shunter.store.postgres.queue import PostgresQueue
 from shunter.store.postgres.routines import SCHEMA_LOCK
-from shunter.store.records import Claimed, Demand, Exchange, NewJob, Signals, Verdict
-from shunter.store.tables import workers
+from shunter.store.qualifying import OWN_SCHEMA
+from shunter.store.records import Signals
 
 _OLDEST_VERSION = 14
+_SCHEMA = """coalesce((
+    SELECT nspname FROM pg_namespace n JOIN pg_class c ON c.relnamespace = n.oid
+    WHERE c.oid = to_regclass('shunter_version')), current_schema())"""
 _CHANNEL = "shunter"
 _LISTENER_CHECK_INTERVAL = 15.0
 # Connection faults, a read-only standby, an idle limit, exhausted resources, a shutdown and I/O errors.
@@ -93,6 +96,7 @@ class Postgres(Database):
         self._url = _for_asyncpg(settings.database_url)
         self._timeout = settings.database_timeout
         self._behind_pooler: bool | None = None
+        self.schema = ""  # known once a connection has been made
         self._sender = secrets.token_hex(8)
         self._engine = create_async_engine(
             "postgresql+asyncpg://",
@@ -104,6 +108,7 @@ class Postgres(Database):
         self.reads = self.writes = self._pool(settings.pool_size)
         self.hot = self._pool(4)
         self.hooks = self._pool(settings.hook_pool_size)
+        self.queue = PostgresQueue(self.hot, self.writes, lambda: self.schema)
 
     @property
     def pools(self) -> dict[str, Pool]:
@@ -139,37 +144,6 @@ class Postgres(Database):
     async def lock_schema(self, link: Link) -> None:
         await link.driver.execute(f"SELECT pg_advisory_xact_lock({SCHEMA_LOCK})")
 
-    async def allot_ages(self, count: int) -> Sequence[int]:
-        async with self.hot.borrow() as link:
-            ages: list[int] = await link.driver.fetchval(
-                "SELECT array_agg(nextval('shunter_jobs_seq_seq')) FROM generate_series(1, $1)", count
-            )
-        return ages
-
-    async def insert(self, link: Link, batch: Sequence[NewJob]) -> Sequence[int | None]:
-        seqs: list[int | None] = await link.driver.fetchval("SELECT shunter_insert_jobs($1)", batch)
-        return seqs
-
-    async def exchange(self, verdicts: Sequence[Verdict], demand: Demand | None) -> Exchange:
-        async with self.hot.borrow() as link:
-            stale, overruled, claimed, due_in, arrived = await link.driver.fetchrow(
-                "CALL shunter_exchange($1, $2, $3, $4, $5, $6, NULL, NULL, NULL, NULL, NULL)",
-                verdicts,
-                *(demand or (None, None, 0, False, ())),
-            )
-        jobs = [tuple.__new__(Claimed, job) for job in claimed or ()]
-        return Exchange(stale or (), overruled or (), jobs, due_in, arrived or ())
-
-    async def renew_lease(self, worker: str, *, first: bool = False) -> bool:
-        renewal = update(workers).where(workers.c.id == worker).values(renewed_at=NOW).returning(workers.c.id)
-        return first or bool(await self.write(renewal))
-
-    async def end_expired_leases(self) -> Sequence[str]:
-        # Nobody could renew while the server was down.
-        counted_from = func.greatest(workers.c.renewed_at, func.date_part("epoch", func.pg_postmaster_start_time()))
-        ended = await self.write(delete(workers).where(counted_from + workers.c.lease < NOW).returning(workers.c.id))
-        return [row.id for row in ended]
-
     async def end_stalled_transactions(self) -> None:
         async with self.writes.borrow() as link:
             await link.driver.execute(_END_STALLED_TRANSACTIONS)
@@ -201,16 +175,13 @@ class Postgres(Database):
         finally:
             await pool.close()
 
-    async def tidy_queue(self) -> None:
-        async with self.writes.borrow(unhurried=True) as link:
-            await link.driver.execute("VACUUM (SKIP_LOCKED, INDEX_CLEANUP ON, TRUNCATE OFF) shunter_queue")
-
     def _pool(self, size: int) -> Pool:
         return Pool(size, self._link, _is_outage, self._timeout)
 
     async def _link(self) -> Link:
         async with asyncio.timeout(self._timeout):
             sql = await self._engine.connect()
+        await sql.execution_options(schema_translate_map={OWN_SCHEMA: self.schema})
         await sql.begin()  # only SQLAlchemy's own bookkeeping: a session that joins it can never commit
         return PostgresLink(sql, (await sql.get_raw_connection()).driver_connection)
 
@@ -225,7 +196,8 @@ class Postgres(Database):
         if self._behind_pooler is None:
             probe = await asyncpg.connect(self._url, statement_cache_size=0)
             try:  # a pooler makes up the process id that it announces
-                self._behind_pooler = await probe.fetchval("SELECT pg_backend_pid()") != probe.get_server_pid()
+                pid, self.schema = await probe.fetchrow(f"SELECT pg_backend_pid(), {_SCHEMA}")
+                self._behind_pooler = pid != probe.get_server_pid()
             finally:
                 probe.terminate()
         return await asyncpg.connect(self._url, statement_cache_size=0 if self._behind_pooler else 100)

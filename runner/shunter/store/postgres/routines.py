@@ -1,6 +1,9 @@
 """The server-side routines in `sql/`, with the shared fragments filled in."""
 
+import hashlib
+import re
 from collections.abc import Callable, Iterable
+from functools import cache
 from importlib.resources import files
 
 from shunter.store import fragments
@@ -13,7 +16,7 @@ _FILES = ("types", "insert_jobs", "settle", "unpark", "claim", "exchange")
 
 # Each routine allows only the kind of plan that is linear in its work, whatever the statistics say.
 _PINNED = (
-    "SET jit = off SET plan_cache_mode = force_generic_plan"
+    "SET search_path FROM CURRENT SET jit = off SET plan_cache_mode = force_generic_plan"
     " SET enable_seqscan = off SET enable_bitmapscan = off SET enable_mergejoin = off"
 )
 
@@ -32,7 +35,23 @@ def _listed(actions: Iterable[str]) -> str:
     return "(" + ", ".join(f"'{action}'" for action in sorted(actions)) + ")"
 
 
-def source() -> str:
+def versioned(name: str) -> str:
+    """A routine's name ends in a digest of the source, so builds that share a database each keep their own."""
+    return f"shunter_{name}_{_digest()}"
+
+
+def source(quoted_schema: str) -> str:
+    text = _unversioned_source()
+    names = "|".join(re.findall(r"CREATE (?:TYPE|FUNCTION|PROCEDURE) shunter_(\w+)", text))
+    return re.sub(rf"\bshunter_({names})\b", lambda found: f"{quoted_schema}.{versioned(found[1])}", text)
+
+
+@cache
+def _digest() -> str:
+    return hashlib.sha256(_unversioned_source().encode()).hexdigest()[:8]
+
+
+def _unversioned_source() -> str:
     template = "\n".join((files(__package__) / "sql" / f"{name}.sql").read_text("utf-8") for name in _FILES)
     calls = (fragments.rank, fragments.due_stage, fragments.head_of, fragments.lanes)
     return template.format(

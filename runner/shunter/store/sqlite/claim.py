@@ -34,7 +34,8 @@ _CANDIDATES = f"""
 _PARK = f"UPDATE shunter_queue SET stage = {Stage.PARKED:d} WHERE seq {AMONG}"
 _START = f"""
     UPDATE shunter_queue SET stage = {Stage.RUNNING:d}, worker = ?, started_at = ?, attempt = attempt + 1,
-        holds = subject_key IS NOT NULL
+        holds = subject_key IS NOT NULL,
+        id = coalesce(id, (SELECT j.id FROM shunter_jobs j WHERE j.seq = shunter_queue.seq))
     WHERE seq {AMONG}"""
 _FORGET_STARTS = """
     DELETE FROM shunter_starts WHERE train = ?1

@@ -4,25 +4,21 @@ import asyncio
 import os
 import sqlite3
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
-from sqlalchemy import NullPool, Table, delete, make_url, select
+from sqlalchemy import NullPool, Table, make_url
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from shunter.settings import Settings
 from shunter.store.database import Database
 from shunter.store.pool import Link, Pool
-from shunter.store.records import Demand, Exchange, NewJob, Signals, Verdict
-from shunter.store.sqlite.claim import claim
-from shunter.store.sqlite.insert import allot_ages, insert
-from shunter.store.sqlite.settle import settle
-from shunter.store.tables import workers
+from shunter.store.qualifying import OWN_SCHEMA
+from shunter.store.records import Signals
+from shunter.store.sqlite.queue import SqliteQueue
 
 _BUSY_TIMEOUT = 0.05  # short, and tried again without end: SQLite's own waits grow too coarse, and cannot be cancelled
 _STEPS_BETWEEN_CHECKS = 1_000_000
@@ -69,17 +65,19 @@ class Sqlite(Database):
     def __init__(self, settings: Settings) -> None:
         url = make_url(settings.database_url)
         self._path = Path(url.database or "").expanduser().resolve()
-        self._beside = self._path.with_name(self._path.name + "-live")
+        self.live_folder = self._beside = self._path.with_name(self._path.name + "-live")
         self._engine = create_async_engine(
             url.set(drivername="sqlite+aiosqlite", database=str(self._path)),
             connect_args={"timeout": _BUSY_TIMEOUT},
             poolclass=NullPool,
             isolation_level="AUTOCOMMIT",
             hide_parameters=True,
+            execution_options={"schema_translate_map": {OWN_SCHEMA: None}},
         )
         self._rung: dict[str, int] = {}
         self.reads = self._pool(settings.pool_size)
         self.writes = self.hot = self.hooks = self._pool(1)
+        self.queue = SqliteQueue(self.writes)
 
     @property
     def pools(self) -> dict[str, Pool]:
@@ -90,45 +88,6 @@ class Sqlite(Database):
 
     async def lock_schema(self, link: Link) -> None:
         """Every transaction here holds the write lock already."""
-
-    async def allot_ages(self, count: int) -> Sequence[int]:
-        async with self.transaction() as link:
-            return await allot_ages(link.driver, count)
-
-    async def insert(self, link: Link, batch: Sequence[NewJob]) -> Sequence[int | None]:
-        return await insert(link.driver, batch)
-
-    async def exchange(self, verdicts: Sequence[Verdict], demand: Demand | None) -> Exchange:
-        async with self.transaction() as link:
-            arrived = await insert(link.driver, demand.arrivals) if demand and demand.arrivals else ()
-            stale, overruled = await settle(link.driver, verdicts) if verdicts else ((), ())
-            claimed, due_in = await claim(link.driver, demand) if demand and demand.slots else ((), None)
-        return Exchange(stale, overruled, claimed, due_in, arrived)
-
-    async def renew_lease(self, worker: str, *, first: bool = False) -> bool:
-        if first:
-            self._make_files()
-            self._lease_file(worker).touch()
-        try:
-            os.utime(self._lease_file(worker))
-        except FileNotFoundError:
-            return False
-        return True
-
-    async def end_expired_leases(self) -> Sequence[str]:
-        expired = []
-        for worker, lease in await self.read(select(workers.c.id, workers.c.lease)):
-            if _modified_ns(self._lease_file(worker)) / 1e9 + lease < time.time():
-                async with self.transaction() as link:
-                    # The wait for the lock may have been long enough for the worker to come back.
-                    if _modified_ns(self._lease_file(worker)) / 1e9 + lease < time.time():
-                        await self.end_lease(worker)
-                        await link.sql.execute(delete(workers).where(workers.c.id == worker))
-                        expired.append(worker)
-        return expired
-
-    async def end_lease(self, worker: str) -> None:
-        self._lease_file(worker).unlink(missing_ok=True)
 
     async def broadcast(self, signals: set[str]) -> None:
         for signal in signals:
@@ -144,9 +103,6 @@ class Sqlite(Database):
                     self._rung[name] = rung
                     hear(name.removesuffix(".bell"))
             await asyncio.sleep(_BELL_INTERVAL)
-
-    def _lease_file(self, worker: str) -> Path:
-        return self._beside / f"{quote(worker, safe='')}.lease"
 
     def _make_files(self) -> None:
         # Inputs hold secrets, so only the owner may read what Shunter creates.

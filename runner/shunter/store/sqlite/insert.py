@@ -9,12 +9,12 @@ from shunter.store.records import RUN_NOW_PRIORITY, NewJob, Stage
 from shunter.store.sqlite.statements import fetch, insert_rows
 
 _JOBS = """shunter_jobs (seq, id, created_at, scheduled_at, priority, train, origin, principal, roles, subject_key,
-    idempotency_key, parent_id, requeued_from, traceparent, input)"""
+    idempotency_key, parent_id, requeued_from, traceparent, input, model)"""
 QUEUE = """shunter_queue (seq, rank, due_at, started_at, attempt, failures, losses, stage, holds, cancel_requested,
-    direct, train, subject_key, worker, bulk)"""
+    direct, train, subject_key, worker, bulk, id)"""
 
 
-async def allot_ages(driver: Connection, count: int) -> range:
+async def reserve_seqs(driver: Connection, count: int) -> range:
     [(last,)] = await fetch(
         driver, "UPDATE sqlite_sequence SET seq = seq + ? WHERE name = 'shunter_jobs' RETURNING seq", count
     )
@@ -27,7 +27,7 @@ async def insert(driver: Connection, batch: Sequence[NewJob]) -> list[int | None
     seqs: list[int | None] = []
     job_rows, queue_rows = [], []
     first_in_line: dict[str, int] = {}
-    for job, age in zip(batch, await allot_ages(driver, len(batch)), strict=True):
+    for job, age in zip(batch, await reserve_seqs(driver, len(batch)), strict=True):
         if job.idempotency_key in taken:
             seqs.append(None)
             continue
@@ -44,11 +44,11 @@ async def insert(driver: Connection, batch: Sequence[NewJob]) -> list[int | None
         job_rows.append((
             seq, job.id.hex, now, due_at, job.priority, job.train, job.origin, job.principal, job.roles,
             job.subject_key, job.idempotency_key, _hex(job.parent_id), _hex(job.requeued_from), job.traceparent,
-            job.input,
+            job.input, job.model,
         ))  # fmt: skip
         queue_rows.append((
             seq, rank, max(due_at, now), now if direct else None, direct, 0, 0, stage, False, False,
-            direct, job.train, job.subject_key, job.worker, size if size > SMALL_INPUT_BYTES else None,
+            direct, job.train, job.subject_key, job.worker, size if size > SMALL_INPUT_BYTES else None, job.id.hex,
         ))  # fmt: skip
     await insert_rows(driver, _JOBS, job_rows)
     await insert_rows(driver, QUEUE, queue_rows)

@@ -63,6 +63,7 @@ async def settle(driver: Connection, verdicts: Sequence[Verdict]) -> tuple[list[
             if failed and holds_on_failure:
                 held.append((
                     seq, rank, now, None, attempt, 0, 0, Stage.HELD, True, False, False, train, subject_key, None, None,
+                    None,
                 ))  # fmt: skip
         elif action == Action.DISCARDED:
             discarded.append(seq)

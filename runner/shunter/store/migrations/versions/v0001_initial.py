@@ -1,12 +1,11 @@
-"""The initial schema."""
+"""The schema of 0.1.0. This migration never changes."""
 
+from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 from alembic import op
 from sqlalchemy.util import await_
-
-from shunter.store.postgres import routines
 
 revision = "0001"
 down_revision = None
@@ -32,7 +31,8 @@ def upgrade() -> None:
     EXCEPTION WHEN feature_not_supported THEN NULL; END $$""")
     driver = op.get_bind().connection.driver_connection
     assert driver is not None
-    await_(driver.execute(routines.source()))  # SQLAlchemy takes one statement at a time
+    routines = Path(__file__).with_name("v0001_routines.sql").read_text("utf-8")
+    await_(driver.execute(routines))  # SQLAlchemy takes one statement at a time
 
 
 def _index(name: str, table: str, columns: list[Any], where: str | None = None, unique: bool = False) -> None:

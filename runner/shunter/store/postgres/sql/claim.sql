@@ -88,7 +88,8 @@ BEGIN
             END IF;
             WITH begun AS (
                 UPDATE shunter_queue q SET stage = {RUNNING}, worker = claimant, attempt = attempt + 1,
-                    started_at = moment, holds = subject_key IS NOT NULL
+                    started_at = moment, holds = subject_key IS NOT NULL,
+                    id = coalesce(id, (SELECT j.id FROM shunter_jobs j WHERE j.seq = q.seq))
                 WHERE ctid = ANY(starting) RETURNING q AS job, rank
             )
             SELECT array_agg(job ORDER BY rank) INTO round_started FROM begun;

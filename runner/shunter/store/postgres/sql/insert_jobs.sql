@@ -9,16 +9,16 @@ BEGIN
         FROM unnest(batch) WITH ORDINALITY j
     ), kept AS (
         INSERT INTO shunter_jobs (seq, id, created_at, scheduled_at, priority, train, origin, principal, roles,
-            subject_key, idempotency_key, parent_id, requeued_from, traceparent, input)
+            subject_key, idempotency_key, parent_id, requeued_from, traceparent, input, model)
         SELECT age, id, moment, due_at, priority, train, origin, principal, roles,
-            subject_key, idempotency_key, parent_id, requeued_from, traceparent, input
+            subject_key, idempotency_key, parent_id, requeued_from, traceparent, input, model
         FROM new
         ORDER BY idempotency_key, age  -- two replicas that write the same keys wait in one order, and cannot deadlock
         ON CONFLICT (idempotency_key) WHERE idempotency_key IS NOT NULL DO NOTHING
         RETURNING seq AS age
     ), queued AS (
         INSERT INTO shunter_queue (seq, rank, due_at, started_at, attempt, failures, losses, stage, holds,
-            cancel_requested, direct, train, subject_key, worker, bulk)
+            cancel_requested, direct, train, subject_key, worker, bulk, id)
         SELECT age, {rank[priority,age]}, greatest(due_at, moment), CASE WHEN stage = {RUNNING} THEN moment END,
             (stage = {RUNNING})::integer, 0, 0,
             CASE
@@ -29,7 +29,7 @@ BEGIN
                 ELSE {READY}
             END,
             false, false, stage = {RUNNING}, train, subject_key, worker,
-            CASE WHEN length(input) > {SMALL_INPUT_BYTES} THEN length(input) END
+            CASE WHEN length(input) > {SMALL_INPUT_BYTES} THEN length(input) END, id
         FROM new JOIN kept USING (age)
         WINDOW subject AS (PARTITION BY subject_key COLLATE "C", stage, due_at > moment ORDER BY priority DESC, age)
     )

@@ -1,0 +1,103 @@
+"""From 0.1.0 to 0.2.0. It rewrites no row of a large table, so a live queue stops only while three indexes are built.
+
+A 0.1.0 process that is still running can go on enqueuing and storing results, but can no longer claim or prune.
+"""
+
+from typing import Any
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0002"
+down_revision = "0001"
+
+NAME = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+
+_HISTORY = ("shunter_jobs", "shunter_attempts", "shunter_junctions", "shunter_progress")
+_OLD_PROCESS_RUNS = "EXISTS (SELECT 1 FROM shunter_workers WHERE release IS NULL)"
+_OUTCOME_IS_KEPT = "EXISTS (SELECT 1 FROM shunter_outcomes WHERE seq = OLD.seq)"
+
+# Live statements take these locks in several orders. Giving up well within `deadlock_timeout` and trying again means
+# that none of them is aborted, and that none waits long behind a lock that this cannot get, such as a backup's.
+_LOCK_TABLES = """DO $$ BEGIN
+    PERFORM set_config('lock_timeout', '60', true);
+    LOOP
+        BEGIN
+            LOCK TABLE shunter_jobs, shunter_trains, shunter_queue, shunter_junctions, shunter_workers;
+            LOCK TABLE shunter_outcomes, shunter_attempts, shunter_progress IN SHARE ROW EXCLUSIVE MODE;
+            EXIT;
+        EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
+            PERFORM pg_sleep(random() / 5);
+        END;
+    END LOOP;
+    PERFORM set_config('lock_timeout', '0', true);
+END $$"""
+_CLAIM_NOTHING = """CREATE OR REPLACE FUNCTION shunter_claim(
+    claimant text, known text[], slots integer, takes_suspect boolean,
+    OUT started shunter_queue[], OUT ask_again_at float8
+) LANGUAGE plpgsql AS $$ BEGIN END $$"""
+# Stops a 0.1.0 process that read the schema's version just before this migration.
+_REFUSE_OLD_RULES = """CREATE TRIGGER shunter_refuse_0_1_0 BEFORE INSERT ON shunter_trains
+    WHEN NEW.concurrency IS NOT 0 BEGIN SELECT RAISE(ABORT, 'Shunter 0.1.0 cannot use this database.'); END"""
+
+
+def upgrade() -> None:
+    on_postgres = op.get_bind().dialect.name == "postgresql"
+    if on_postgres:
+        op.execute(_LOCK_TABLES)
+    _add_columns()
+    _add_indexes()
+    _add_tables()
+    op.execute("UPDATE shunter_trains SET max_running = concurrency, concurrency = 0")
+    op.execute(_CLAIM_NOTHING if on_postgres else _REFUSE_OLD_RULES)
+    if op.get_bind().scalar(sa.text(f"SELECT {_OLD_PROCESS_RUNS}")):
+        _skip_deletes("outcomes", ["shunter_outcomes"], _OLD_PROCESS_RUNS, on_postgres)
+        _skip_deletes("history", _HISTORY, _OUTCOME_IS_KEPT, on_postgres)
+
+
+def _add_columns() -> None:
+    op.add_column("shunter_jobs", sa.Column("model", sa.BigInteger()))
+    op.add_column("shunter_queue", sa.Column("id", sa.Uuid()))
+    op.add_column("shunter_queue", sa.Column("model", sa.BigInteger()))
+    op.add_column("shunter_junctions", sa.Column("digest", sa.LargeBinary()))
+    op.add_column("shunter_trains", sa.Column("max_running", sa.Integer()))
+    op.add_column("shunter_trains", sa.Column("renamed_to", NAME))
+    op.add_column("shunter_workers", sa.Column("release", sa.Text()))
+    op.add_column("shunter_workers", sa.Column("declared", sa.Text()))
+
+
+def _add_indexes() -> None:
+    _index_queue("future_train", ["train", sa.literal_column("(rank >> 56)"), "due_at"], "stage + 0 = 1")
+    _index_queue("future_subject", ["subject_key", "due_at"], "subject_key IS NOT NULL AND stage + 0 = 1")
+    _index_queue("unreadable", ["train", "model", "rank"], "stage + 0 = 7")
+
+
+def _index_queue(name: str, columns: list[Any], where: str) -> None:
+    condition = sa.text(where)
+    op.create_index(
+        f"shunter_queue_{name}", "shunter_queue", columns, postgresql_where=condition, sqlite_where=condition
+    )
+
+
+def _add_tables() -> None:
+    op.create_table(
+        "shunter_models",
+        sa.Column("train", NAME, primary_key=True),
+        sa.Column("model", sa.BigInteger(), primary_key=True, autoincrement=False),
+        sa.Column("accepted_at", sa.Double(), nullable=False),
+    )
+    op.create_table("shunter_compatibility", sa.Column("oldest_release", sa.Text(), primary_key=True))
+    op.execute("INSERT INTO shunter_compatibility VALUES ('0.2.0')")
+
+
+def _skip_deletes(name: str, tables: Any, condition: str, on_postgres: bool) -> None:
+    """The delete is skipped rather than refused, because an error would make a 0.1.0 process fail its health check."""
+    if on_postgres:
+        op.execute(f"""CREATE FUNCTION shunter_keep_{name}() RETURNS trigger LANGUAGE plpgsql
+            SET search_path FROM CURRENT SET enable_seqscan = off SET jit = off
+            AS $$ BEGIN IF {condition} THEN RETURN NULL; END IF; RETURN OLD; END $$""")
+    for table in tables:
+        action = f"EXECUTE FUNCTION shunter_keep_{name}()"
+        if not on_postgres:
+            action = f"WHEN {condition} BEGIN SELECT RAISE(IGNORE); END"
+        op.execute(f"CREATE TRIGGER {table}_keep BEFORE DELETE ON {table} FOR EACH ROW {action}")

@@ -1,0 +1,34 @@
+"""The hot statements, which each database has its own version of."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from shunter.store.pool import Link
+from shunter.store.records import Demand, Exchange, NewJob, Verdict
+
+
+class Queue(ABC):
+    @abstractmethod
+    async def reserve_seqs(self, count: int) -> Sequence[int]:
+        """Ascending values for `NewJob.seq`."""
+
+    @abstractmethod
+    async def insert(self, link: Link, batch: Sequence[NewJob]) -> Sequence[int | None]:
+        """Write jobs, aged in order. Gives each one's `seq`, or None where its idempotency key is taken."""
+
+    @abstractmethod
+    async def exchange(self, verdicts: Sequence[Verdict], demand: Demand | None) -> Exchange:
+        """In one commit: apply the verdicts, let the next job of each freed subject go, and claim."""
+
+    async def vacuum(self) -> None:  # noqa: B027
+        """Give back the room of the queue's dead rows."""
+
+    async def enter_schema(self, link: Link, *, create: bool = False) -> None:  # noqa: B027
+        """Until the open transaction ends, unqualified names are those of this installation."""
+
+    async def is_installed(self, link: Link) -> bool:
+        """Whether the database has the routines that these statements call."""
+        return True
+
+    async def install(self, link: Link) -> None:  # noqa: B027
+        pass
