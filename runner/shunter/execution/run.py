@@ -39,7 +39,8 @@ class Run(ABC):
     def scheduled_at(self) -> datetime: ...
 
     @property
-    def holds_subject(self) -> bool:
+    def must_not_overlap(self) -> bool:
+        """Whether a subject or a `concurrency` limit forbids it to go on once its job may be given to another."""
         return False
 
     def lease_left(self) -> float:

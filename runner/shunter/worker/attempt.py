@@ -75,8 +75,8 @@ class Attempt(Run):
         return to_datetime(self.job.scheduled_at)
 
     @property
-    def holds_subject(self) -> bool:
-        return self.job.keyed
+    def must_not_overlap(self) -> bool:
+        return self.job.keyed or self.train.policy.concurrency is not None
 
     def lease_left(self) -> float:
         return 0 if self.stop_reason is Stop.LEASE else self._worker.lease.left

@@ -145,7 +145,7 @@ class _Attempt:
                 (Interrupted, "is shutting down") if end.shutting_down else (Lost, "lost touch with this worker")
             )
             end = kind(f"The runner at {self._remote.url} {why}, and stopped the train.")
-        elif self._run.holds_subject or self._train.policy.concurrency:
+        elif self._run.must_not_overlap:
             connection.transport.abort()
             await asyncio.sleep(self._permit_ends + _GONE_AFTER * self._settings.lease - time.monotonic())
         self._loop.call_soon_threadsafe(self._keeper.lose, end)
@@ -173,7 +173,7 @@ class _Attempt:
         left = min(self._run.lease_left(), _LONGEST_PERMIT * lease)
         if left > 0 or not self._permit_ends:
             self._permit_ends = max(self._permit_ends, time.monotonic() + left)
-            exit_at = asked_at + left + _EXIT_AFTER * lease if self._run.holds_subject else None
+            exit_at = asked_at + left + _EXIT_AFTER * lease if self._run.must_not_overlap else None
             permit = Permit(asked_at + left, exit_at, min(_PING_EVERY * lease, _LONGEST_PING_GAP))
             self._outbox.put_nowait(encode(permit))
 
