@@ -107,7 +107,7 @@ class App:
             database = database_for(self.settings)
             stack.push_async_callback(database.close)
             await migrate(database)
-            taken = list(trains or self.trains) if worker else []
+            taken = list(dict.fromkeys(map(self.trains.name_of, trains or self.trains))) if worker else []
             runtime = self._runtime = Runtime(self.trains, self.schedules, self.bus, self.settings, database, taken)
             self.bus.detached_run = lambda: DetachedParent(runtime.admission)
             stack.callback(self._forget_runtime)

@@ -1,8 +1,9 @@
 """The trains of an app. Everything about a train is worked out once, when it is registered."""
 
+import copy
 import inspect
 import re
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager
 from functools import cached_property
 from typing import Annotated, Any, get_args, get_origin, get_type_hints
@@ -42,6 +43,7 @@ class Policy(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
+    aliases: tuple[str, ...] = ()
     roles: frozenset[str] = frozenset()
     retries: int = Field(0, ge=0, le=1_000_000_000, strict=True)
     backoff: Backoff = Backoff()
@@ -54,10 +56,10 @@ class Policy(BaseModel):
     rate: tuple[_Count, _Seconds] | None = None
     executor: Any = None
 
-    @field_validator("roles", mode="before")
+    @field_validator("roles", "aliases", mode="before")
     @classmethod
-    def _one_role(cls, roles: object) -> object:
-        return [roles] if isinstance(roles, str) else roles or []
+    def _one_or_several(cls, names: object) -> object:
+        return [names] if isinstance(names, str) else names or []
 
     @field_validator("backoff", mode="before")
     @classmethod
@@ -68,6 +70,9 @@ class Policy(BaseModel):
 class TrainSpec:
     def __init__(self, name: str, definition: Any, policy: Policy, services: Services) -> None:
         self.name = name
+        self.aliases = policy.aliases
+        self.names = (name, *policy.aliases)
+        self.called_as = name  # the name or alias by which this spec was looked up
         self.definition = definition
         self.policy = policy
         self.description = inspect.cleandoc(definition.__doc__ or "")
@@ -84,6 +89,11 @@ class TrainSpec:
         self._read_signature()
         self._check()
         self._check_members()
+
+    def under_alias(self, alias: str) -> "TrainSpec":
+        spec = copy.copy(self)
+        spec.called_as = alias
+        return spec
 
     @property
     def must_be_queued(self) -> bool:
@@ -191,22 +201,36 @@ class TrainSpec:
         for wrong, right in _MISNAMED.items():
             if callable(getattr(self.cls, wrong, None)) and not self._defines(right):
                 raise ConfigurationError(f"{wrong} is never called: name it {right}")
-        for option in Policy.model_fields.keys() - self.policy.model_fields_set:
+        for option in Policy.model_fields.keys() - self.policy.model_fields_set - {"aliases"}:
             if hasattr(self.cls, option) and not inspect.isroutine(getattr(self.cls, option)):
                 raise ConfigurationError(f"the attribute {option} has no effect: pass {option}= to app.train")
 
 
-class Catalog(dict[str, TrainSpec]):
+class Catalog(Mapping[str, TrainSpec]):
+    """A look-up takes a train's name or one of its aliases. Iterating gives only the names."""
+
     def __init__(self, services: Services) -> None:
         self._services = services
+        self._names: list[str] = []
+        self._by_name_or_alias: dict[str, TrainSpec] = {}
+
+    def __getitem__(self, name: str) -> TrainSpec:
+        return self._by_name_or_alias[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
 
     def register(self, name: str, definition: Any, options: TrainOptions) -> None:
         if not isinstance(name, str) or not NAME.fullmatch(name):
             raise ConfigurationError(f"A train's name is up to 200 letters, digits and _ . : -, not {name!r}.")
-        if name in self:
+        if name in self._names:
             raise ConfigurationError(f"There are two trains named {name}.")
         try:
-            self[name] = TrainSpec(name, definition, Policy.model_validate(options), self._services)
+            spec = TrainSpec(name, definition, Policy.model_validate(options), self._services)
+            self._check_names(spec)
         except ValidationError as error:
             problems = "; ".join(f"{problem['loc'][0]}: {problem['msg']}" for problem in error.errors())
             raise ConfigurationError(f"The train {name} cannot be registered: {problems}") from None
@@ -215,14 +239,27 @@ class Catalog(dict[str, TrainSpec]):
             raise ConfigurationError(f"The train {name} cannot be registered: {reason}") from error
         except ConfigurationError as error:
             raise ConfigurationError(f"The train {name} cannot be registered: {error}") from error
+        self._names.append(name)
+        self._by_name_or_alias |= {name: spec} | {alias: spec.under_alias(alias) for alias in spec.aliases}
+
+    def _check_names(self, spec: TrainSpec) -> None:
+        for name in spec.names:
+            if not NAME.fullmatch(name):
+                raise ConfigurationError(f"an alias is up to 200 letters, digits and _ . : -, not {name!r}")
+            if spec.names.count(name) > 1:
+                raise ConfigurationError(f"{name} is given twice among its name and aliases")
+            if other := self.get(name):
+                kind = "the name" if name == other.name else "an alias"
+                raise ConfigurationError(f"{name} is already {kind} of the train {other.name}")
 
     def name_of(self, train: TrainName) -> str:
+        """The train's own name, even when it is given by an alias. An unknown name is returned as it is."""
         if isinstance(train, str):
-            return train
+            return spec.name if (spec := self._by_name_or_alias.get(train)) else train
         return next((spec.name for spec in self.values() if spec.definition is train), "")
 
     def find(self, train: TrainName) -> TrainSpec:
-        if (found := self.get(self.name_of(train))) is None:
+        if (found := self._by_name_or_alias.get(train if isinstance(train, str) else self.name_of(train))) is None:
             name = train if isinstance(train, str) else getattr(train, "__name__", "")
             raise TrainNotFound(f"There is no such train: {name}." if NAME.fullmatch(name) else None)
         return found

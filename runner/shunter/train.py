@@ -75,6 +75,7 @@ class Backoff:
 
 
 class TrainOptions(TypedDict, total=False):
+    aliases: Iterable[str]
     roles: Iterable[str]
     retries: int
     backoff: float | Backoff

@@ -1,0 +1,46 @@
+"""A renamed train is still found under its former names."""
+
+import pytest
+
+from shunter import App
+from shunter.errors import ConfigurationError
+
+
+async def send() -> str:
+    return "sent"
+
+
+def test_an_alias_finds_the_train_and_is_not_listed():
+    app = App()
+    app.train("mail.send", aliases=["mail", "post"])(send)
+    assert list(app.trains) == ["mail.send"]
+    assert app.trains["mail.send"].names == ("mail.send", "mail", "post")
+    for spec in (app.trains.find("mail"), app.trains["mail"], app.trains.get("mail")):
+        assert (spec.name, spec.called_as) == ("mail.send", "mail")
+    assert app.trains.find(send).called_as == app.trains.find("mail.send").called_as == "mail.send"
+
+
+@pytest.mark.parametrize(
+    ("name", "aliases", "reason"),
+    [
+        ("other", ["mail.send"], "mail.send is already the name of the train mail.send"),
+        ("other", "mail", "mail is already an alias of the train mail.send"),
+        ("mail", [], "mail is already an alias of the train mail.send"),
+        ("other", ["other"], "given twice"),
+        ("other", ["a/b"], "an alias is up to 200"),
+    ],
+)
+def test_a_name_or_alias_that_clashes_is_refused(name, aliases, reason):
+    app = App()
+    app.train("mail.send", aliases=["mail"])(send)
+    with pytest.raises(ConfigurationError, match=reason):
+        app.train(name, aliases=aliases)(send)
+    assert list(app.trains) == ["mail.send"]
+    assert "other" not in app.trains
+
+
+async def test_a_worker_that_is_given_an_alias_takes_the_train(app):
+    app.train("mail.send", aliases=["mail"])(send)
+    async with app.running(trains=["mail"]):
+        job = await app.job((await app.enqueue("mail")).id, wait=20)
+    assert (job.train, job.output) == ("mail.send", "sent")
