@@ -13,11 +13,8 @@ from sqlalchemy.util import await_
 from sqlmodel import Session
 from sqlmodel.ext.asyncio.session import AsyncSession
 
+from shunter.store.open_transactions import SessionMisuse
 from shunter.store.pool import Link
-
-
-class SessionMisuse(RuntimeError):
-    pass
 
 
 class _SyncSession(Session):

@@ -3,18 +3,17 @@
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from contextvars import ContextVar
 
 from sqlalchemy.exc import InvalidRequestError
 
-from shunter.admission.session import HookSession, SessionMisuse
+from shunter.admission.session import HookSession
 from shunter.errors import Unavailable
 from shunter.store import Store
 from shunter.store.intake import KeyTaken
+from shunter.store.open_transactions import SessionMisuse, open_transactions
+from shunter.store.open_transactions import refuse_second_writer as refuse_second_writer
 from shunter.store.pool import Deadline, Link
 from shunter.store.records import NewJob
-
-open_transactions: ContextVar[tuple["HookTransaction", ...]] = ContextVar("shunter_transactions", default=())
 
 
 class HookTransaction:
@@ -157,16 +156,6 @@ async def own_session(store: Store) -> AsyncIterator[HookSession]:
     finally:
         open_transactions.set(enclosing)  # not `reset`: a service or a fixture may end in another context
         await transaction.end(abandoned=False)
-
-
-def refuse_second_writer() -> None:
-    """A write from the flow that holds SQLite's write lock would wait for itself, and stop every other writer."""
-    for transaction in open_transactions.get():
-        if transaction.holds_the_only_write_lock:
-            raise SessionMisuse(
-                "This writes apart from the session that is open around it, and SQLite has only one writer. "
-                "Do it before that session's first query, or after the session has ended."
-            )
 
 
 async def commit_jobs(store: Store, new: Sequence[NewJob]) -> None:
