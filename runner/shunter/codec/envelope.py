@@ -30,7 +30,7 @@ class Default(msgspec.Struct, array_like=True):
 
 
 class Header(msgspec.Struct, omit_defaults=True):
-    model: int = 0  # fingerprint of the model that accepted the input
+    model: int = 0  # checksum of the model that accepted the input
     defaults: list[Default] = []
     secrets: list[Any] = []  # masks over the JSON
     kind: Any = None  # the Python types of the value

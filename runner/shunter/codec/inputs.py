@@ -11,6 +11,7 @@ from shunter.codec import masks, schemas
 from shunter.codec.classes import Classes
 from shunter.codec.defaults import Gap, Recording, Replay, fill_in, gaps_in, match, path_of
 from shunter.codec.envelope import MARK, Default, Header, TooLarge, seal, unseal
+from shunter.codec.fingerprint import fingerprint
 from shunter.codec.flatten import flatten
 from shunter.codec.reader import Reader, validator_crashed
 from shunter.codec.restore import mask_by_kind, restore
@@ -35,7 +36,9 @@ class InputCodec(Generic[M]):
         self._readers_without: dict[tuple[str, ...], Reader] = {(): self._reader}
         self._validate = self._reader.validate
         self._classes = Classes(node["cls"] for node in nodes if isinstance(node.get("cls"), type))
-        self._fingerprint = schemas.fingerprint(self._schema)
+        self._checksum = schemas.checksum(self._schema)
+        # Identifies what the model accepts. It is taken now, before any validator has changed what it closes over.
+        self.fingerprint = fingerprint(self._schema)
         self._user_code = sorted(
             {name for node in nodes if (name := schemas.user_validator(node))}
             | {"__init__" for node in nodes if schemas.has_own_init(node)}
@@ -94,7 +97,7 @@ class InputCodec(Generic[M]):
     def reaccept(self, stored: bytes, stored_limit: int) -> tuple[M, bytes]:
         """Like `load`, and freezes the defaults that the current model adds."""
         header, text = unseal(stored)
-        if header.model == self._fingerprint:
+        if header.model == self._checksum:
             return self._load(header, text), _capped(stored, stored_limit)
         value, defaults = self._adapt(self._reader_for(header), text, header.defaults, stored_limit)
         renewed = Header(defaults=defaults, secrets=header.secrets)
@@ -105,7 +108,7 @@ class InputCodec(Generic[M]):
 
     def _load(self, header: Header, text: bytes) -> M:
         value: M
-        if header.model and header.model != self._fingerprint:
+        if header.model and header.model != self._checksum:
             return self._adapt(self._reader_for(header), text, header.defaults, _UNLIMITED)[0]
         if header.kind is not None:
             try:
@@ -158,7 +161,7 @@ class InputCodec(Generic[M]):
 
     def _store(self, value: M, text: bytes, header: Header, limit: int) -> bytes:
         if header.defaults or header.kind is not None:
-            header.model = self._fingerprint
+            header.model = self._checksum
         if self._has_secrets or header.kind is not None or any(_holds_secret(d) for d in header.defaults):
             found = self._masks(fill_in(decode_exactly(text), header.defaults), value, header.kind is not None)
             header.secrets = header.secrets + [mask for mask in found if mask not in header.secrets]

@@ -94,13 +94,17 @@ def has_own_init(node: Schema) -> bool:
     return bool(node.get("custom_init")) and not node["cls"].__init__.__module__.startswith("sqlmodel")
 
 
+def is_pydantics(function: object) -> bool:
+    return (getattr(function, "__module__", None) or "").partition(".")[0] == "pydantic"
+
+
 def user_validator(node: Schema) -> str | None:
     """The name of this node's validator, unless it is one of pydantic's own."""
     if not node["type"].startswith("function-"):
         return None
     function = node["function"]["function"]
     function = getattr(function, "func", function)
-    if (getattr(function, "__module__", None) or "").partition(".")[0] == "pydantic":
+    if is_pydantics(function):
         return None
     return str(getattr(function, "__name__", type(function).__name__))
 
@@ -109,8 +113,8 @@ def sees_raw_input(node: Schema) -> bool:
     return node["type"] in ("function-before", "function-wrap") and user_validator(node) is not None
 
 
-def fingerprint(schema: Schema) -> int:
-    """A number that is the same in every process, and changes with fields, constraints and validators' names."""
+def checksum(schema: Schema) -> int:
+    """Changes with fields, constraints and validators' names. Stored inputs hold it, so its recipe must not change."""
 
     def facts(node: Schema) -> object:
         settings = {key: value for key, value in node.items() if isinstance(value, str | int | float)}
