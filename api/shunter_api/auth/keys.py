@@ -2,9 +2,10 @@
 
 import os
 import secrets
-from pathlib import Path
 
-LOCAL_KEY_FILE = Path(".shunter", "key")
+from shunter.own_folder import OWN_FOLDER, make_folder_for
+
+LOCAL_KEY_FILE = OWN_FOLDER / "key"
 
 
 def new_key() -> str:
@@ -13,7 +14,7 @@ def new_key() -> str:
 
 def local_key() -> str:
     """The key that `serve` uses on loopback when no authentication is configured. It lasts across restarts."""
-    LOCAL_KEY_FILE.parent.mkdir(mode=0o700, exist_ok=True)
+    make_folder_for(LOCAL_KEY_FILE)
     with open(LOCAL_KEY_FILE, "a+", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
         LOCAL_KEY_FILE.chmod(0o600)
         if file.tell() == 0:

@@ -1,4 +1,4 @@
-"""Timeouts, and noticing an event loop that a train has blocked. It is driven by the lease's thread."""
+"""Stops attempts at their timeouts, and notices a worker that trains have jammed. The lease's thread drives it."""
 
 import asyncio
 import logging
@@ -12,10 +12,13 @@ log = logging.getLogger("shunter.worker")
 _BLOCKED_AFTER = 1.0
 _LOGGED_AFTER = 2.0
 _UNEXPLAINED_BLOCK_LIMIT = 300.0
+_TIME_TO_STOP = 2.0  # after its timeout, before an attempt counts as stuck
 
 
 class Watchdog:
-    def __init__(self, running: set[Attempt], metrics: Metrics) -> None:
+    def __init__(self, running: set[Attempt], metrics: Metrics, slots: int = 0) -> None:
+        self._slots = slots
+        self._all_slots_stuck = False
         self._running = running
         self._lag = metrics.loop_lag[()]
         self._loop = asyncio.get_running_loop()
@@ -25,6 +28,8 @@ class Watchdog:
     @property
     def healthy(self) -> bool:
         """May be read from any thread."""
+        if self._all_slots_stuck:
+            return False
         if (blocked_for := self._blocked_for()) < _BLOCKED_AFTER:
             return True
         if suspects := self._suspects():
@@ -36,9 +41,10 @@ class Watchdog:
         if not self._loop.is_running():
             return
         now = time.monotonic()
-        for attempt in self._running.copy():
-            if _is_overdue(attempt, now):
-                attempt.stop(Stop.TIMEOUT)
+        overdue = [attempt for attempt in self._running.copy() if _is_overdue(attempt, now)]
+        for attempt in overdue:
+            attempt.stop(Stop.TIMEOUT)
+        self._check_slots([a for a in overdue if not a.direct and _is_overdue(a, now - _TIME_TO_STOP)])
         if self._pinged_at is None:
             self._pinged_at, self._logged = now, False
             self._loop.call_soon_threadsafe(self._answer)
@@ -46,6 +52,14 @@ class Watchdog:
             self._logged = True
             trains = ", ".join(sorted({attempt.train.name for attempt in self._suspects()})) or "none"
             log.warning("The event loop has been blocked for %.0f s. Trains on it: %s.", blocked_for, trains)
+
+    def _check_slots(self, stuck: list[Attempt]) -> None:
+        """Nothing can stop a thread, so only a restart frees the slots of those that never return."""
+        all_stuck = 0 < self._slots <= len(stuck)
+        if all_stuck and not self._all_slots_stuck:
+            trains = ", ".join(sorted({attempt.train.name for attempt in stuck}))
+            log.error("Every slot is held by a job that has not stopped at its timeout. Trains: %s.", trains)
+        self._all_slots_stuck = all_stuck
 
     def _answer(self) -> None:
         self._lag.observe(self._blocked_for())
