@@ -3,15 +3,12 @@
 import random
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, Protocol, TypedDict, TypeVar, runtime_checkable
 
 from pydantic import BaseModel
 
+from shunter.durations import Duration, in_seconds
 from shunter.principal import Principal
-
-if TYPE_CHECKING:
-    from shunter.admission.context import QueueContext
-    from shunter.execution.remote import Remote
 
 In = TypeVar("In", bound=BaseModel)
 Out = TypeVar("Out")
@@ -52,11 +49,14 @@ class Train(Generic[In, Out]):
         """Jobs with the same key run one at a time, in order, across all trains."""
         return None
 
-    async def on_queue(self, input: In, ctx: "QueueContext") -> None:
-        """Runs before the job exists. What it writes through `ctx.session` commits with the job, or not at all."""
+    async def on_queue(self, input: In, ctx: Any) -> None:
+        """Runs before the job exists. What it writes through `ctx.session` commits with the job, or not at all.
+
+        `ctx` is a `shunter.QueueContext`.
+        """
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Backoff:
     """The delay before a retry: `first`, times `factor` for each further failure, up to `longest`."""
 
@@ -65,7 +65,10 @@ class Backoff:
     factor: float = 2.0
     jitter: float = 0.25  # the share by which a delay may differ, so that jobs which fail together spread out
 
-    def __post_init__(self) -> None:
+    def __init__(
+        self, first: Duration = first, longest: Duration = longest, factor: float = factor, jitter: float = jitter
+    ) -> None:
+        vars(self).update(first=in_seconds(first), longest=in_seconds(longest), factor=factor, jitter=jitter)
         if not (0 <= self.first <= self.longest <= 1e9 and 1 <= self.factor <= 1000 and 0 <= self.jitter <= 1):
             raise ValueError("backoff needs 0 <= first <= longest, a factor of 1 to 1000 and a jitter of 0 to 1")
 
@@ -74,19 +77,27 @@ class Backoff:
         return random.uniform(delay * (1 - self.jitter), min(delay * (1 + self.jitter), self.longest))
 
 
+@runtime_checkable
+class RemoteRunner(Protocol):
+    """What `shunter.Remote` is to a train's options: where its runner is, and the key to sign with."""
+
+    url: str
+    key: bytes
+
+
 class TrainOptions(TypedDict, total=False):
     aliases: Iterable[str]
     roles: Iterable[str]
     retries: int
-    backoff: float | Backoff
-    timeout: float
+    backoff: Duration | Backoff
+    timeout: Duration
     at_most_once: bool
     hold_subject_on_failure: bool
     direct_run: bool
     max_concurrent_run: int | None
     concurrency: int | None
-    rate: tuple[int, float] | None
-    executor: "Literal['async', 'thread', 'process'] | Remote | None"
+    rate: tuple[int, Duration] | None
+    executor: Literal["async", "thread", "process"] | RemoteRunner | None
 
 
 TrainName = str | type[Train[Any, Any]] | Callable[..., Any]

@@ -1,42 +1,50 @@
 """The executors that run a train in this process."""
 
 import asyncio
-import contextvars
-import functools
-from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
+import inspect
+from collections.abc import Callable
+from concurrent.futures import Future
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
-from shunter.catalog import TrainSpec
 from shunter.errors import InvalidInput
 from shunter.execution.context import RunContext, SyncRunContext
 from shunter.execution.failure import Failed, Failure, detailed
 from shunter.execution.run import Run
+from shunter.execution.started_threads import track_calls_on, unfinished_calls, wait_for_calls
+from shunter.execution.thread_pool import ThreadPool
 from shunter.jobs import ErrorCode
+from shunter.trains.spec import TrainSpec
 
-_MOST_THREADS = 10_000  # the worker's slots are the real limit; threads are made as they are needed
+_threads = ThreadPool()
 
 
 class LocalExecutor:
-    """Reads the input, builds the train with its services, calls it and writes the output."""
+    """Reads the input, builds the train with its services, calls it on the event loop and writes the output."""
+
+    _tracked_loop: asyncio.AbstractEventLoop | None = None
 
     async def execute(self, train: TrainSpec, stored_input: bytes, run: Run) -> bytes:
         try:
-            arguments = (train.input.load(stored_input),)
+            input = train.input.load(stored_input)
         except InvalidInput as error:
             message = f"The stored input no longer fits the train's model: {error.detail}"
             raise Failed(Failure(ErrorCode.INPUT_INCOMPATIBLE, message, final=True)) from error
-        positional = arguments if train.takes_input else ()
-        keywords = {train.context_parameter: self.context(run)} if train.context_parameter else {}
+        parameters, ctx = train.parameters, None
+        values = {parameters.input: input} if parameters.input else {}
+        if parameters.context:
+            ctx = values[parameters.context] = self.context(run)
 
         if train.needs_services:
             async with train.built_to_run(train.injected_parameters.items()) as (instance, services):
-                output = await self.call(instance.run, positional, keywords | services)
+                output = await self.call(parameters.bind(instance.run, values | services), train)
         else:
-            output = await self.call(train.cls().run, positional, keywords)
-        for ctx in keywords.values():
+            output = await self.call(parameters.bind(train.cls().run, values), train)
+        if ctx:
             ctx.check_awaited()
 
+        if type(output) in (GeneratorType, AsyncGeneratorType):
+            raise _cannot_work("The train gave a generator, whose body has not run. Return a list.")
         try:
             return train.output.dump(train.output.as_declared(output))
         except Exception as error:
@@ -46,42 +54,48 @@ class LocalExecutor:
     def context(self, run: Run) -> RunContext | SyncRunContext:
         return RunContext(run)
 
-    def call(self, fn: Callable[..., Any], positional: tuple[Any, ...], keywords: dict[str, Any]) -> Awaitable[Any]:
-        called: Awaitable[Any] = fn(*positional, **keywords)
-        return called
+    async def call(self, fn: Callable[[], Any], train: TrainSpec) -> Any:
+        if (loop := asyncio.get_running_loop()) is not self._tracked_loop:
+            track_calls_on(loop)
+            self._tracked_loop = loop
+        unfinished: set[Future[Any]] = set()
+        unfinished_calls.set(unfinished)
+        try:
+            output = fn()
+            # A plain decorator, such as a cache, may answer without calling the async def.
+            if type(output) is CoroutineType or inspect.isawaitable(output):
+                output = await output
+        except BaseException:
+            if unfinished:
+                await wait_for_calls(unfinished)
+            raise
+        if unfinished and (task := asyncio.current_task()) and task.cancelling():  # it swallowed its cancellation
+            await wait_for_calls(unfinished)
+        return output
 
 
 class ThreadExecutor(LocalExecutor):
-    def __init__(self) -> None:
-        self._threads: ThreadPoolExecutor | None = None
+    """Calls the train on a thread. The job keeps its slot and its subject until that returns."""
 
     def context(self, run: Run) -> SyncRunContext:
         return SyncRunContext(run, asyncio.get_running_loop())
 
-    async def call(self, fn: Callable[..., Any], positional: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        self._threads = self._threads or ThreadPoolExecutor(_MOST_THREADS, "shunter-train")
-        call = functools.partial(contextvars.copy_context().run, _outcome_of, fn, positional, keywords)
-        thread = asyncio.get_running_loop().run_in_executor(self._threads, call)
-        while True:
-            try:
-                output, error = await asyncio.shield(thread)
-                break
-            except asyncio.CancelledError:
-                continue  # a thread cannot be stopped, so it keeps its slot and its subject until it returns
-        if error is not None:
-            raise error
-        return output
+    async def call(self, fn: Callable[[], Any], train: TrainSpec) -> Any:
+        output = await _threads.run(fn)
+        if type(output) is not CoroutineType:
+            return output
+        # A lambda or a plain def has passed the call on to an async def.
+        if train.parameters.context:
+            output.close()
+            raise _cannot_work("The train is a plain def with a blocking ctx, but gave a coroutine. Make it async.")
+        if (task := asyncio.current_task()) and task.cancelling():
+            output.close()
+            raise asyncio.CancelledError
+        return await super().call(lambda: output, train)
 
     async def close(self) -> None:
-        if threads := self._threads:
-            self._threads = None
-            threads.shutdown(wait=False)
+        _threads.end_idle_threads()
 
 
-def _outcome_of(
-    fn: Callable[..., Any], positional: tuple[Any, ...], keywords: dict[str, Any]
-) -> tuple[Any, BaseException | None]:
-    try:
-        return fn(*positional, **keywords), None
-    except BaseException as error:  # a future cannot carry every kind, such as StopIteration
-        return None, error
+def _cannot_work(message: str) -> Failed:
+    return Failed(Failure(ErrorCode.TRAIN_FAILED, message, final=True))
