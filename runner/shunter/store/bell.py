@@ -4,7 +4,7 @@ import asyncio
 from collections import defaultdict
 
 from shunter.background import Wakeup
-from shunter.store.database import Database
+from shunter.store.database import EVERY_SIGNAL, Database
 
 WORK = "work"  # a job may have become ready
 ENDED = "ended"
@@ -43,5 +43,6 @@ class Bell:
         await self._database.listen(self._hear)
 
     def _hear(self, signal: str) -> None:
-        for wakeup in self._listeners.get(signal, ()):
-            wakeup.set()
+        for name in self._listeners if signal == EVERY_SIGNAL else (signal,):
+            for wakeup in self._listeners.get(name, ()):
+                wakeup.set()

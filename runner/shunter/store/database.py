@@ -4,14 +4,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from sqlalchemy import Column, ColumnElement, Executable, Row, Table
 from sqlalchemy.dialects import postgresql, sqlite
 
+from shunter.store.health import Health
 from shunter.store.pool import Link, Pool
 from shunter.store.queue import Queue
 from shunter.store.records import Signals
+
+EVERY_SIGNAL = "*"  # something has changed, and it is not known what
+HEALTH_CHECK_INTERVAL = 2.0
+_FAULTY_CHECK_INTERVAL = 0.5
 
 
 class Database(ABC):
@@ -20,6 +25,9 @@ class Database(ABC):
     writes: Pool
     hot: Pool  # the group commit and the worker
     hooks: Pool
+    sessions: Pool  # `app.session()`
+    health: Health
+    timeout: float  # the setting `database_timeout`
     queue: Queue
     single_writer: ClassVar[bool]
     live_folder: Path | None = None  # for SQLite's leases and wake-ups
@@ -28,16 +36,25 @@ class Database(ABC):
     @abstractmethod
     def pools(self) -> dict[str, Pool]: ...
 
+    @property
+    def limits_only_transactions(self) -> bool:
+        """Whether a lone statement needs a transaction for the server to limit its waits."""
+        return False
+
+    @abstractmethod
+    def for_another_loop(self) -> Self:
+        """The same database, schema and health, with connections of its own. Close it apart from this one."""
+
     async def close(self) -> None:
         for pool in self.pools.values():
             await pool.close()
 
     async def read(self, statement: Executable, parameters: Any = None) -> Sequence[Row[*tuple[Any, ...]]]:
-        async with self.reads.borrow() as link:
+        async with self.reads.borrow(transaction=self.limits_only_transactions) as link:
             return (await link.sql.execute(statement, parameters)).all()
 
     async def read_by_index(self, statement: Executable, parameters: Any = None) -> Sequence[Row[*tuple[Any, ...]]]:
-        """For a query that was written for its indexes, which no statistics may talk the planner out of."""
+        """For a query that was written for its indexes, which the planner must use whatever its statistics say."""
         return await self.read(statement, parameters)
 
     def leading_key(self, column: Column[Any], value: object) -> ColumnElement[bool]:
@@ -50,7 +67,7 @@ class Database(ABC):
 
     async def write(self, statement: Executable, parameters: Any = None) -> Sequence[Row[*tuple[Any, ...]]]:
         """Commit one statement, and give what it returns."""
-        async with self.writes.borrow(transaction=self.single_writer) as link:
+        async with self.writes.borrow(transaction=self.single_writer or self.limits_only_transactions) as link:
             result = await link.sql.execute(statement, parameters)
             return result.all() if result.returns_rows else ()
 
@@ -63,6 +80,15 @@ class Database(ABC):
 
     async def check_server(self, link: Link) -> None:  # noqa: B027
         """Raise ConfigurationError if Shunter's guarantees would not hold there."""
+
+    async def check_health(self) -> float | None:
+        """Bring `health` up to date, with no help from requests. Gives a pause if the next check should come early."""
+        await self._probe()
+        return _FAULTY_CHECK_INTERVAL if self.health.problem else None
+
+    @abstractmethod
+    async def _probe(self) -> None:
+        """Take the locks that a write needs and, after a write has failed for want of room, try to use some."""
 
     @abstractmethod
     async def lock_schema(self, link: Link) -> None:

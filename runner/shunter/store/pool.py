@@ -1,22 +1,28 @@
 """Connections that can be given up at any moment.
 
-The drivers' own pools cancel a query politely and then reuse the connection. That hangs behind a dead proxy, and
-is unsafe while an abandoned hook may still hold it. Here a connection in any doubt is cut, never reused.
+A library's pool does not do this job. asyncpg's asks the server to cancel a query, waits for the answer and resets
+the connection, which hangs behind a dead proxy and costs every call a round trip. SQLAlchemy's crosses a greenlet
+at each checkout, which the hot statements avoid. Both reuse a connection that an abandoned hook may still hold, and
+let each waiter find an outage out for itself. Here a connection in any doubt is cut, and waiters fail together.
 """
 
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from typing import Any
 
 from sqlalchemy import Connection
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shunter.errors import Unavailable
+from shunter.store.health import Fault, Health
+
+# A wait for a lock gets this share of a call's time, so that it fails with its cause before the call is cut off.
+LOCK_WAIT_SHARE = 0.8
 
 _TICK = 0.5
-_UNHURRIED_TIMEOUT = 3600.0
+_LONG_RUNNING_TIMEOUT = 3600.0
 
 
 class DatabaseUnavailable(Unavailable):
@@ -31,6 +37,7 @@ class Link(ABC):
         self.sql = sql
         self.driver = driver
         self.severed = False
+        self.reusable = True
 
     @property
     @abstractmethod
@@ -44,22 +51,34 @@ class Link(ABC):
     async def begin(self, *, impatient: bool = False, idle_limit: float | None = None) -> None:
         """`impatient` makes a statement fail rather than wait long for another transaction's rows.
 
-        After `idle_limit` without a word the server rolls back, so a frozen or vanished process keeps no locks.
+        A transaction that is silent for `idle_limit` belongs to a frozen or vanished process. Postgres rolls it back,
+        and on SQLite others stop waiting for it.
         """
 
     async def limit_idling(self, seconds: float) -> None:  # noqa: B027
         """Change the open transaction's `idle_limit`."""
 
+    def without_time_limits(self) -> AbstractAsyncContextManager[None]:
+        """Lift the server's limits on statements, for a block or for the rest of the open transaction."""
+        return nullcontext()
+
+    def on_release(self) -> None:  # noqa: B027
+        """Called when it goes back to its pool, outside any transaction."""
+
     def for_session(self) -> Connection:
-        """The connection as a session joins it. In SQLAlchemy's books it is begun, so the session cannot end it."""
+        """The connection for a session to join. SQLAlchemy takes it for begun, so the session cannot commit it."""
         connection = self.sql.sync_connection
         assert connection is not None
-        if not connection.in_transaction():  # a failed flush closes those books
+        if not connection.in_transaction():  # a failed flush ends SQLAlchemy's transaction
             connection.begin()
         return connection
 
     async def commit(self) -> None:
         await self.driver.execute("COMMIT")
+
+    async def commit_and_reset(self) -> None:
+        """Commit, and undo any setting that the user's statements changed for the connection."""
+        await self.commit()
 
     async def rollback(self) -> None:
         if self.in_transaction:
@@ -76,7 +95,7 @@ class Link(ABC):
 
 
 class Deadline:
-    """Severs a link that takes too long. It counts ticks, so time that the event loop spent blocked is forgiven."""
+    """Cuts a connection that takes too long. It counts ticks, so time with a blocked event loop does not count."""
 
     def __init__(self, link: Link, seconds: float | None) -> None:
         self._link = link
@@ -108,26 +127,36 @@ class Pool:
         self,
         size: int,
         connect: Callable[[], Awaitable[Link]],
-        is_outage: Callable[[BaseException], bool],
+        fault_of: Callable[[BaseException], Fault | None],
+        health: Health,
+        *,
         timeout: float | None,
+        idle_limit: float,
+        refuses_while_locked: bool = False,
     ) -> None:
+        """`timeout` and `idle_limit` apply to what `borrow` lends."""
         self.size = size
         self.in_use = 0
         self.timeout = timeout
         self._connect = connect
-        self._is_outage = is_outage
+        self._fault_of = fault_of
+        self._health = health
+        self._idle_limit = idle_limit
+        self._refuses_while_locked = refuses_while_locked
         self._free = asyncio.Semaphore(size)
         self._idle: list[Link] = []
         self._closing: set[asyncio.Task[None]] = set()
         self._outages = 0
         self._closed = False
 
-    async def acquire(self) -> Link:
+    async def acquire(self, *, even_if_locked: bool = False) -> Link:
+        if self._refuses_while_locked and self._health.is_still_locked and not even_if_locked:
+            raise DatabaseUnavailable
         outages = self._outages
         await self._free.acquire()
         try:
             if self._outages != outages or self._closed:
-                raise DatabaseUnavailable  # those in line would each find that out in turn, one timeout at a time
+                raise DatabaseUnavailable  # otherwise each waiter in turn would spend a timeout to learn the same
             link = self._take_idle() or await self._open()
         except BaseException:
             self._free.release()
@@ -137,7 +166,8 @@ class Pool:
 
     def release(self, link: Link) -> None:
         self.in_use -= 1
-        if link.usable and not link.in_transaction and not self._closed:
+        if link.usable and link.reusable and not link.in_transaction and not self._closed:
+            link.on_release()
             self._idle.append(link)
             self._free.release()
         else:
@@ -145,21 +175,34 @@ class Pool:
 
     @asynccontextmanager
     async def borrow(
-        self, *, transaction: bool = False, impatient: bool = False, unhurried: bool = False
+        self,
+        *,
+        transaction: bool = False,
+        impatient: bool = False,
+        unhurried: bool = False,
+        even_if_locked: bool = False,
     ) -> AsyncIterator[Link]:
-        link = await self.acquire()
+        """`unhurried` is for work that may rightly take long, such as a migration."""
+        link = await self.acquire(even_if_locked=even_if_locked)
         try:
-            with Deadline(link, _UNHURRIED_TIMEOUT if unhurried else self.timeout) as deadline:
+            with Deadline(link, _LONG_RUNNING_TIMEOUT if unhurried else self.timeout) as deadline:
                 try:
                     if transaction:
-                        await link.begin(impatient=impatient, idle_limit=None if unhurried else self.timeout)
-                    yield link
+                        await link.begin(impatient=impatient, idle_limit=None if unhurried else self._idle_limit)
+                    if unhurried:
+                        async with link.without_time_limits():
+                            yield link
+                    else:
+                        yield link
                     if transaction:
                         await link.commit()
                 except Exception as error:
                     self._outages += deadline.passed
                     self.raise_if_outage(link, error)
                     await self.roll_back(link)
+                    if self._fault_of(error) is Fault.TIMEOUT and not impatient:
+                        self._outages += 1
+                        raise DatabaseUnavailable from error
                     raise
                 except BaseException:
                     link.sever()
@@ -175,7 +218,10 @@ class Pool:
             link.sever()  # which rolls back just as well
 
     def raise_if_outage(self, link: Link, error: BaseException) -> None:
-        if not link.usable or self._is_outage(error):
+        """A statement that timed out is no outage here, since a hook's own statement may ask for that."""
+        fault = self._note(error)
+        if not link.usable or fault not in (None, Fault.TIMEOUT):
+            self._outages += fault is Fault.LOCKED
             link.sever()
             self._discard_idle()  # they lead to the same server, which may be gone or read-only
             raise DatabaseUnavailable from error
@@ -197,7 +243,13 @@ class Pool:
             return await self._connect()
         except Exception as error:
             self._outages += 1
+            self._note(error)
             raise DatabaseUnavailable from error
+
+    def _note(self, error: BaseException) -> Fault | None:
+        if fault := self._fault_of(error):
+            self._health.report(fault, getattr(error, "orig", error))
+        return fault
 
     def _discard_idle(self) -> None:
         while self._idle:

@@ -5,37 +5,20 @@ import json
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 
 from prometheus_client import Metric
-from sqlalchemy import func, select
 
 from shunter.background import Errands
 from shunter.errors import Unavailable
 from shunter.metrics import gauge
 from shunter.store import Store
-from shunter.store.fragments import NOW
-from shunter.store.records import Stage
-from shunter.store.tables import outcomes, queue
+from shunter.store.counts import TrainCount, count_jobs
 
-DEPTH_STATES = {
-    Stage.STAGED: "staged",
-    Stage.FUTURE: "scheduled",
-    Stage.READY: "ready",
-    Stage.SUSPECT: "ready",
-    Stage.PARKED: "blocked",
-    Stage.RUNNING: "running",
-}
+__all__ = ["Census", "TrainCount"]
+
 _CHEAP = 0.05  # a count that takes less is made afresh for every reader
 _REUSE_PER_SECOND_OF_WORK = 50
 _DUTY_SECONDS = 90
-
-
-@dataclass
-class TrainCount:
-    depth: Counter[str] = field(default_factory=lambda: Counter(dict.fromkeys(DEPTH_STATES.values(), 0)))
-    oldest_age: float = 0  # of a job that is due and has not started
-    dead_letters: int = 0
 
 
 class Census:
@@ -51,7 +34,7 @@ class Census:
 
     @property
     def age(self) -> float:
-        """Of what `counts` gave last."""
+        """Seconds since the latest count was made."""
         return time.monotonic() - self._counted_at
 
     async def counts(self) -> dict[str, TrainCount]:
@@ -81,6 +64,7 @@ class Census:
             ("shunter_dead_letters", "Failed jobs that await a decision.", lambda name: counts[name].dead_letters),
             ("shunter_workers", "Live workers that know the train.", lambda name: workers[name]),
             ("shunter_train_paused", "Whether the train is paused.", lambda name: name in paused),
+            ("shunter_slots_wanted", "Jobs that run or lack only a slot.", lambda name: counts[name].slots_wanted),
         )
         self._report = [
             gauge("shunter_queue_depth", "Jobs that have not ended.", ("train", "state"), depths),
@@ -94,20 +78,8 @@ class Census:
 
     async def _count(self) -> dict[str, TrainCount]:
         started = time.monotonic()
-        depths = select(queue.c.train, queue.c.stage, func.count(), NOW - func.min(queue.c.due_at))
-        dead = select(outcomes.c.train, func.count()).where(
-            outcomes.c.state == "failed", outcomes.c.closed_at.is_(None)
-        )
         counts = {name: TrainCount() for name in self._trains}
-        async with self._store.database.reads.borrow(unhurried=self._cost >= _CHEAP) as link:
-            for train, stage, number, age in await link.sql.execute(depths.group_by(queue.c.stage, queue.c.train)):
-                count = counts.setdefault(train, TrainCount())
-                if state := DEPTH_STATES.get(stage):
-                    count.depth[state] += number
-                if state in ("ready", "blocked"):
-                    count.oldest_age = max(count.oldest_age, age)
-            for train, number in await link.sql.execute(dead.group_by(outcomes.c.train)):
-                counts.setdefault(train, TrainCount()).dead_letters = number
+        counts |= await count_jobs(self._store.database, may_take_long=self._cost >= _CHEAP)
         self._latest, self._counted_at = counts, time.monotonic()
         self._cost = self._counted_at - started
         return counts

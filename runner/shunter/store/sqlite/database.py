@@ -7,54 +7,39 @@ import time
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Self
 
 from sqlalchemy import NullPool, Table, make_url
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.ext.asyncio import create_async_engine
 
+from shunter.errors import ConfigurationError
+from shunter.own_folder import make_folder_for
 from shunter.settings import Settings
 from shunter.store.database import Database
+from shunter.store.health import Fault, Health
 from shunter.store.pool import Link, Pool
 from shunter.store.qualifying import OWN_SCHEMA
 from shunter.store.records import Signals
+from shunter.store.sqlite.link import SqliteLink, WriterMark, fault_of
 from shunter.store.sqlite.queue import SqliteQueue
 
-_BUSY_TIMEOUT = 0.05  # short, and tried again without end: SQLite's own waits grow too coarse, and cannot be cancelled
+_OLDEST_VERSION = (3, 35)  # the first with RETURNING and MATERIALIZED
+_BUSY_TIMEOUT = 0.05  # short and repeated, because SQLite's own waits grow coarse and cannot be cancelled
 _STEPS_BETWEEN_CHECKS = 1_000_000
-_BELL_INTERVAL = 0.05
-_LOG_SHRINKS = "journal_size_limit = 16777216"  # or it would stay as large as a long reader once made it
-_OUTAGES = {sqlite3.SQLITE_IOERR, sqlite3.SQLITE_FULL, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY}
-
-
-def _error_code(error: BaseException) -> int:
-    return int(getattr(getattr(error, "orig", error), "sqlite_errorcode", 0)) & 0xFF
-
-
-async def _patiently(driver: Any, statement: str) -> None:
-    while True:
-        try:
-            await driver.execute_fetchall(statement)
-            return
-        except sqlite3.OperationalError as error:
-            if _error_code(error) != sqlite3.SQLITE_BUSY:
-                raise
-
-
-class SqliteLink(Link):
-    @property
-    def in_transaction(self) -> bool:
-        return self.usable and bool(self.driver.in_transaction)
-
-    async def begin(self, *, impatient: bool = False, idle_limit: float | None = None) -> None:
-        await _patiently(self.driver, "BEGIN IMMEDIATE")
-
-    async def close(self) -> None:
-        with suppress(ValueError, sqlite3.Error):  # SQLAlchemy closes it itself when a statement is cancelled
-            # An abandoned hook may be in the middle of a flush, and its next statement would commit by itself.
-            await self.driver.execute_fetchall("PRAGMA query_only = ON")
-            await self.driver.rollback()
-        await super().close()
+_SIGNAL_INTERVAL = 0.05
+_SIGNAL_SUFFIX = ".bell"  # processes of every release on the machine must agree on it
+_PRAGMAS = (
+    "journal_mode = WAL",
+    "synchronous = FULL",
+    "foreign_keys = ON",
+    "journal_size_limit = 16777216",  # or the log would stay as large as a long reader once made it
+)
+# A sign-in of 1 MiB that has expired, and is deleted again.
+_USE_SOME_DISK = (
+    "INSERT OR REPLACE INTO shunter_sessions (id, sealed_token, expires_at) VALUES (x'00', zeroblob(1048576), 0)",
+    "DELETE FROM shunter_sessions WHERE id = x'00'",
+)
 
 
 class Sqlite(Database):
@@ -62,9 +47,17 @@ class Sqlite(Database):
 
     single_writer = True
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, original: "Sqlite | None" = None) -> None:
+        if sqlite3.sqlite_version_info < _OLDEST_VERSION:
+            raise ConfigurationError(
+                f"Shunter needs SQLite {'.'.join(map(str, _OLDEST_VERSION))} or newer, and this Python has "
+                f"{sqlite3.sqlite_version}. Install a newer Python or SQLite, or use Postgres."
+            )
+        self._settings = settings
+        self.timeout = settings.database_timeout
+        self.health = original.health if original else Health(self.timeout)
         url = make_url(settings.database_url)
-        self._path = Path(url.database or "").expanduser().resolve()
+        self._path: Path = original._path if original else Path(url.database or "").expanduser().resolve()
         self.live_folder = self._beside = self._path.with_name(self._path.name + "-live")
         self._engine = create_async_engine(
             url.set(drivername="sqlite+aiosqlite", database=str(self._path)),
@@ -74,59 +67,94 @@ class Sqlite(Database):
             hide_parameters=True,
             execution_options={"schema_translate_map": {OWN_SCHEMA: None}},
         )
-        self._rung: dict[str, int] = {}
+        self._signal_times: dict[str, int] = {}
         self.reads = self._pool(settings.pool_size)
-        self.writes = self.hot = self.hooks = self._pool(1)
+        self.writes = self.hot = self.hooks = self.sessions = self._pool(1, refuses_while_locked=True)
         self.queue = SqliteQueue(self.writes)
 
     @property
     def pools(self) -> dict[str, Pool]:
         return {"general": self.reads, "queue": self.writes}
 
+    def for_another_loop(self) -> Self:
+        return type(self)(self._settings, self)
+
     def upsert(self, table: Table) -> sqlite.Insert:
         return sqlite.insert(table)
+
+    async def check_server(self, link: Link) -> None:
+        [(encoding,)] = await link.driver.execute_fetchall("PRAGMA encoding")
+        if encoding != "UTF-8":
+            raise ConfigurationError(f"Shunter needs a database whose encoding is UTF-8, not {encoding}.")
+        if not await link.driver.execute_fetchall("SELECT 1 FROM pragma_module_list WHERE name = 'json_each'"):
+            raise ConfigurationError("Shunter needs SQLite's JSON functions, which this build of it lacks.")
 
     async def lock_schema(self, link: Link) -> None:
         """Every transaction here holds the write lock already."""
 
     async def broadcast(self, signals: set[str]) -> None:
         for signal in signals:
-            bell = self._beside / f"{signal}.bell"
-            self._rung[bell.name] = now = time.time_ns()
-            bell.touch()
-            os.utime(bell, ns=(now, now))
+            file = self._beside / f"{signal}{_SIGNAL_SUFFIX}"
+            self._signal_times[file.name] = now = time.time_ns()
+            with suppress(OSError):  # on a full disk; the others still poll
+                file.touch()
+                os.utime(file, ns=(now, now))
 
     async def listen(self, hear: Signals) -> None:
         while True:
             for name in os.listdir(self._beside):  # noqa: PTH208
-                if name.endswith(".bell") and (rung := _modified_ns(self._beside / name)) != self._rung.get(name):
-                    self._rung[name] = rung
-                    hear(name.removesuffix(".bell"))
-            await asyncio.sleep(_BELL_INTERVAL)
+                if name.endswith(_SIGNAL_SUFFIX):
+                    sent_at = _modified_ns(self._beside / name)
+                    if sent_at != self._signal_times.get(name):
+                        self._signal_times[name] = sent_at
+                        hear(name.removesuffix(_SIGNAL_SUFFIX))
+            await asyncio.sleep(_SIGNAL_INTERVAL)
+
+    async def _probe(self) -> None:
+        async with self.writes.borrow(transaction=True, even_if_locked=True):
+            self.health.clear(Fault.LOCKED)
+        if Fault.FULL in self.health or Fault.UNWRITABLE in self.health:
+            for statement in _USE_SOME_DISK:
+                async with self.transaction() as link:
+                    await link.driver.execute_fetchall(statement)
+            self.health.clear(Fault.FULL, Fault.UNWRITABLE)
 
     def _make_files(self) -> None:
         # Inputs hold secrets, so only the owner may read what Shunter creates.
-        self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_folder_for(self._path)
         self._beside.mkdir(mode=0o700, exist_ok=True)
         with suppress(FileExistsError):  # closing a database that is open elsewhere in this process drops its locks
             self._path.touch(mode=0o600, exist_ok=False)
 
-    def _pool(self, size: int) -> Pool:
-        return Pool(size, self._link, lambda error: _error_code(error) in _OUTAGES, timeout=None)
+    def _pool(self, size: int, *, refuses_while_locked: bool = False) -> Pool:
+        return Pool(
+            size,
+            self._link,
+            fault_of,
+            self.health,
+            timeout=None,  # a call may rightly wait for a hook
+            idle_limit=self.timeout,
+            refuses_while_locked=refuses_while_locked,
+        )
 
     async def _link(self) -> Link:
         self._make_files()
-        sql = await self._engine.connect()
-        link = SqliteLink(sql, (await sql.get_raw_connection()).driver_connection)
+        mark = WriterMark(self._beside / "writer")
+        try:
+            sql = await self._engine.connect()
+        except BaseException:
+            mark.close()
+            raise
+        link = SqliteLink(sql, (await sql.get_raw_connection()).driver_connection, mark, self.timeout)
         # A cancelled statement and `close` may both stop the driver's thread, and a second stop is never answered.
         link.driver.stop = cache(link.driver.stop)
         try:
-            await sql.begin()  # only SQLAlchemy's own bookkeeping: a session that joins it can never commit
-            # Stops a statement of a severed link. An interrupt would miss one that had not begun yet.
+            await sql.begin()  # this sends nothing, but keeps a session that joins the link from committing
+            # Stops a statement of a link that has been cut. An interrupt would miss one that had not begun yet.
             await link.driver.set_progress_handler(lambda: link.severed, _STEPS_BETWEEN_CHECKS)
             await link.driver.create_function("shunter_now", 0, time.time)
-            for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON", _LOG_SHRINKS):
-                await _patiently(link.driver, f"PRAGMA {pragma}")
+            for pragma in _PRAGMAS:
+                await link.execute_when_unlocked(f"PRAGMA {pragma}")
         except BaseException:
             await link.close()
             raise
