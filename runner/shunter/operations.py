@@ -11,8 +11,10 @@ from shunter.admission.enqueue import Admission
 from shunter.admission.pace import Pace
 from shunter.admission.requeue import successor_of
 from shunter.background import ShuttingDown
-from shunter.errors import Forbidden, InvalidRequest, InvalidState, JobNotFound, ShunterError, Unavailable
+from shunter.errors import InvalidRequest, InvalidState, JobNotFound, ShunterError, Unavailable
 from shunter.jobs import Job, JobFilter, JobPage, State
+from shunter.permissions import owner_to_match
+from shunter.permissions import require_operator as require_operator
 from shunter.presenting import present
 from shunter.principal import Caller
 from shunter.store.listing import Selection
@@ -48,12 +50,6 @@ class BulkResult:
             self.refusals.append(Refusal(UUID(int=job_id.int), refusal.code, refusal.detail))
 
 
-def require_operator(caller: Caller) -> None:
-    """A caller with no principal is the program itself."""
-    if caller.principal and not caller.principal.is_operator:
-        raise Forbidden("This needs the role operator.")
-
-
 class Operations:
     def __init__(self, admission: Admission, waiters: Waiters) -> None:
         self._admission = admission
@@ -68,7 +64,7 @@ class Operations:
     async def find(self, job_id: UUID, caller: Caller, wait: float = 0) -> StoredJob:
         """With `wait`, as soon as the job has ended, or else as it is when the time is up."""
         job = await self._lookup.by_id(job_id)
-        owner = _owner_to_match(caller)
+        owner = owner_to_match(caller)
         if job is None or (owner is not None and (job.row.principal != owner or job.row.parent_id)):
             raise JobNotFound
         if wait <= 0 or job.state.ended:
@@ -81,7 +77,7 @@ class Operations:
 
     async def page(self, wanted: JobFilter, caller: Caller, limit: int, cursor: str | None = None) -> JobPage:
         seqs, more = await self._lookup.page(
-            Selection(wanted, _owner_to_match(caller)), limit, below=read_cursor(cursor)
+            Selection(wanted, owner_to_match(caller)), limit, below=read_cursor(cursor)
         )
         jobs = [self.show(job, caller) for job in await self._lookup.by_seqs(seqs)]
         return JobPage(jobs, f"{seqs[-1]:x}" if more else None)
@@ -115,7 +111,7 @@ class Operations:
 
     async def set_paused(self, train: str, paused: bool, caller: Caller) -> None:
         require_operator(caller)
-        await self._store.cluster.set_paused(self._admission.catalog.find(train).name, paused)
+        await self._store.trains.set_paused(self._admission.catalog.find(train).name, paused)
 
     async def cancel_all(self, wanted: JobFilter, caller: Caller, dry_run: bool = False) -> BulkResult:
         """Newest first, so that cancelling one job never lets another that is about to be cancelled start."""
@@ -171,10 +167,6 @@ class Operations:
                 result.matched += len(seqs)
                 yield seqs
                 below, above = (below, seqs[-1]) if oldest_first else (seqs[-1], None)
-
-
-def _owner_to_match(caller: Caller) -> str | None:
-    return caller.principal.id if caller.principal and not caller.principal.is_operator else None
 
 
 def _require_state(wanted: JobFilter, done: str, *allowed: State) -> None:

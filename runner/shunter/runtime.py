@@ -22,9 +22,9 @@ from shunter.schedules.firing import Schedules
 from shunter.schedules.timetable import Timetable
 from shunter.settings import Settings
 from shunter.store import Store
-from shunter.store.cluster import TrainRules
 from shunter.store.database import Database
-from shunter.upkeep import throughput
+from shunter.store.declarations import Declaration, DeclaredTrain, TrainRules
+from shunter.upkeep import model_use, throughput
 from shunter.upkeep.census import Census
 from shunter.upkeep.pruner import Pruner, QueueTidier
 from shunter.upkeep.reclaimer import Reclaimer
@@ -59,7 +59,9 @@ class Runtime:
         self.store = Store(database, self.metrics, process)
         self.admission = admission_type(catalog, settings, self.store, self.metrics, self.errands, self.shutdown)
         self.waiters = Waiters(self.store, self.shutdown)
-        self.schedules = Schedules(timetable, self.admission)
+        self.schedules = Schedules(timetable, catalog, self.store, self.metrics)
+        self._declaration = Declaration(tuple(map(_declaration_of, catalog.values())), self.schedules.declared)
+        self.model_use = model_use.ModelUseRecorder(self.store.models, self._declaration.trains, self.metrics.enqueued)
         self.worker = worker_type(process, trains, self.admission, self.schedules, bus, self.errands)
         self.direct = DirectRuns(self.admission, self.worker, self.waiters, self.errands, self.shutdown)
         self.operations = Operations(self.admission, self.waiters)
@@ -92,18 +94,17 @@ class Runtime:
     @asynccontextmanager
     async def joined(self) -> AsyncIterator[None]:
         """Take a lease, so that jobs can be enqueued and run directly."""
-        await self.store.cluster.declare([_rules_of(train) for train in self.catalog.values()])
-        await self.schedules.declare()
-        await self.worker.lease.start(self.store.database)
+        await self.worker.lease.start(self.store.members, self._declaration)
         try:
             yield
         finally:
             self.errands.start(self.throughput.record())
+            self.errands.start(self.model_use.record())
             await self.errands.finish(_ERRAND_PATIENCE)
             await self.worker.lease.end()
             if not self.worker.running:
                 with suppress(Unavailable):  # then the lease runs out by itself
-                    await self.store.cluster.leave()
+                    await self.store.members.leave(self.worker.id)
                     await self.store.bell.broadcast()
 
     @asynccontextmanager
@@ -133,6 +134,8 @@ class Runtime:
     def _services(self) -> list[Service]:
         store, settings, worker, poll = self.store, self.settings, self.worker, self.settings.poll_interval
         shortest_retention = min(settings.keep_succeeded, settings.keep_cancelled, settings.keep_failed)
+        lease = worker.lease
+        reclaimer = Reclaimer(store.members, store.lifecycle, self.metrics, lease.may_reclaim, lease.longest_silence)
         return [
             Service("worker", worker.exchange, poll, worker.wakeup),
             Service("verdicts", worker.store_verdicts, 3600, worker.many_ended),
@@ -142,11 +145,12 @@ class Runtime:
             Service("waiters", self.waiters.check, poll, self.waiters.wakeup),
             Service("broadcaster", store.bell.broadcast, 3600, store.bell.has_unsent),
             Service("listener", store.bell.listen, 0.25),
-            Service("reclaimer", Reclaimer(store, worker.lease, self.metrics).step, min(settings.lease / 8, 2)),
+            Service("reclaimer", reclaimer.step, min(settings.lease / 8, 2)),
             Service("stalled transactions", store.database.end_stalled_transactions, settings.database_timeout / 5),
             Service("sweeper", Sweeper(store, settings).step, min(settings.stale_staged_entry_timeout / 4, 30)),
             Service("pruner", Pruner(store, settings).step, min(shortest_retention / 2, 60)),
             Service("throughput", self.throughput.record, throughput.INTERVAL),
+            Service("model use", self.model_use.record, model_use.INTERVAL),
             Service("queue tidier", QueueTidier(store).step, 0.5),
         ]
 
@@ -170,15 +174,10 @@ def _traced() -> tuple[type[Admission], type[Worker], type[Endings]]:
     return TracedAdmission, TracedWorker, TracedEndings
 
 
-def _rules_of(train: TrainSpec) -> TrainRules:
+def _declaration_of(train: TrainSpec) -> DeclaredTrain:
     policy = train.policy
     count, seconds = policy.rate or (None, None)
-    return TrainRules(
-        train.name,
-        policy.concurrency,
-        count,
-        seconds,
-        policy.at_most_once,
-        policy.hold_subject_on_failure,
-        train.has_on_end,
+    rules = TrainRules(
+        policy.concurrency, count, seconds, policy.at_most_once, policy.hold_subject_on_failure, train.has_on_end
     )
+    return DeclaredTrain(train.name, train.aliases, rules, train.input.fingerprint)

@@ -2,7 +2,6 @@ import asyncio
 import time
 
 from shunter import App, Settings
-from shunter.store.leases import leases_of
 from tests.running.support import Note, ended, running, settle
 
 
@@ -69,7 +68,7 @@ async def test_starting_and_stopping_a_worker_does_not_disturb_the_jobs_of_anoth
         await running(first, accepted := await first.enqueue("wait"))
         async with second.running():
             await settle(second)
-            assert not await leases_of(second.runtime.store.database).end_expired()
+            assert len(await second.runtime.store.members.all()) == 2
             assert not await second.runtime.store.lifecycle.orphans()
         finish.set()
         job = await ended(first, accepted)

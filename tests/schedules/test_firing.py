@@ -57,9 +57,8 @@ async def test_two_replicas_make_one_job_a_day_across_a_clock_change(make_app, d
     clock = SimpleNamespace(now=datetime(2024, *day, tzinfo=zone).timestamp())
 
     async def step(replica):
-        standings = await replica.runtime.schedules._marks.standings()
-        standing = SimpleNamespace(**standings["clock"]._asdict() | {"now": clock.now})
-        await replica.runtime.schedules.fire_due({"clock": standing})
+        status = (await replica.runtime.store.schedules.statuses())["clock"]
+        await replica.runtime.schedules.fire_due({"clock": status._replace(now=clock.now)})
 
     async with (
         sandbox(replicas[0], database_url=database_url) as queue,

@@ -3,7 +3,7 @@
 import math
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -11,7 +11,9 @@ from cronsim import CronSimError
 
 from shunter.catalog import NAME, Catalog
 from shunter.errors import ConfigurationError, InvalidInput, ScheduleNotFound, TrainNotFound
+from shunter.schedules.cron_text import check_steps
 from shunter.schedules.timing import Cron, Every
+from shunter.store.schedules import PRINCIPAL_PREFIX
 from shunter.train import TrainName
 
 _SHORTEST_INTERVAL, _LONGEST_INTERVAL = 0.01, 100 * 365 * 86_400
@@ -28,14 +30,21 @@ class Schedule:
 
     @property
     def principal(self) -> str:
-        return f"schedule:{self.name}"
+        return PRINCIPAL_PREFIX + self.name
 
     @property
     def rule(self) -> str:
-        """Changes when the schedule's ticks do."""
+        """When it ticks, as it is stored."""
         if isinstance(self.timing, Cron):
             return f"cron {self.timing.text} {self.timing.zone.key}"
         return f"every {self.timing.seconds}" if self.timing else f"after {self.after} {self.dormant}"
+
+    def with_rule(self, rule: str) -> "Schedule":
+        kind, *words = rule.split()
+        if kind == "after":
+            return replace(self, timing=None, after=words[0], dormant=words[1] == "True")
+        timing = Every(float(words[0])) if kind == "every" else Cron(" ".join(words[:-1]), ZoneInfo(words[-1]))
+        return replace(self, timing=timing, after=None, dormant=False)
 
 
 class Timetable(dict[str, Schedule]):
@@ -91,6 +100,7 @@ class Timetable(dict[str, Schedule]):
 def _cron(name: str, text: str, tz: str | ZoneInfo | None) -> Cron:
     try:
         cron = Cron(" ".join(text.split()), ZoneInfo(str(tz or "UTC")))
+        check_steps(cron.text)
         first = cron.next_after(time.time())
     except CronSimError as error:
         raise _wrong(name, f"{text!r} is not cron text: {error}") from None

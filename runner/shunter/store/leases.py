@@ -1,32 +1,49 @@
-"""Where a process shows that it is alive."""
+"""Where a process shows that it is alive, by writing the time again and again."""
 
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import quote
 
 from sqlalchemy import delete, func, select, update
 
 from shunter.store.database import Database
 from shunter.store.fragments import NOW
+from shunter.store.pool import Link
 from shunter.store.tables import workers
+
+
+class Renewal(NamedTuple):
+    """A lease's latest renewal. The clock may be set, so only a change of `renewed_at` proves that a worker lives."""
+
+    worker: str
+    length: float
+    renewed_at: float
+    counted_from: float  # the database's start, if that is later: nobody could renew while it was down
 
 
 class Leases(ABC):
     def __init__(self, database: Database) -> None:
         self._database = database
 
+    async def begin(self, worker: str) -> None:  # noqa: B027
+        """Make what `renew` needs besides the worker's row."""
+
     @abstractmethod
-    async def renew(self, worker: str, *, first: bool = False) -> bool:
+    async def renew(self, worker: str) -> bool:
         """False if the lease has been taken away. This never waits for a hook."""
 
     @abstractmethod
-    async def end_expired(self) -> Sequence[str]: ...
+    async def renewals(self) -> tuple[list[Renewal], float]:
+        """Those of all workers, and the database's time."""
 
-    async def end(self, worker: str) -> None:  # noqa: B027
-        """Remove what `renew` keeps outside the tables."""
+    @abstractmethod
+    async def end_unless_renewed(self, link: Link, renewal: Renewal) -> bool: ...
+
+    async def end(self, link: Link, worker: str) -> None:
+        await link.sql.execute(delete(workers).where(workers.c.id == worker))
 
 
 def leases_of(database: Database) -> Leases:
@@ -34,15 +51,19 @@ def leases_of(database: Database) -> Leases:
 
 
 class RowLeases(Leases):
-    async def renew(self, worker: str, *, first: bool = False) -> bool:
+    async def renew(self, worker: str) -> bool:
         renewal = update(workers).where(workers.c.id == worker).values(renewed_at=NOW).returning(workers.c.id)
-        return first or bool(await self._database.write(renewal))
+        return bool(await self._database.write(renewal))
 
-    async def end_expired(self) -> Sequence[str]:
-        # Nobody could renew while the server was down.
+    async def renewals(self) -> tuple[list[Renewal], float]:
         counted_from = func.greatest(workers.c.renewed_at, func.date_part("epoch", func.pg_postmaster_start_time()))
-        ending = delete(workers).where(counted_from + workers.c.lease < NOW).returning(workers.c.id)
-        return [row.id for row in await self._database.write(ending)]
+        async with self._database.reads.borrow() as link:
+            rows = await link.sql.execute(select(*workers.c["id", "lease", "renewed_at"], counted_from))
+            return [Renewal(*row) for row in rows], (await link.sql.execute(select(NOW))).scalar_one()
+
+    async def end_unless_renewed(self, link: Link, renewal: Renewal) -> bool:
+        ending = delete(workers).where(workers.c.id == renewal.worker, workers.c.renewed_at == renewal.renewed_at)
+        return await link.sql.scalar(ending.returning(workers.c.id)) is not None
 
 
 class FileLeases(Leases):
@@ -52,30 +73,29 @@ class FileLeases(Leases):
         super().__init__(database)
         self._folder = folder
 
-    async def renew(self, worker: str, *, first: bool = False) -> bool:
-        if first:
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._file(worker).touch()
+    async def begin(self, worker: str) -> None:
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._file(worker).touch()
+
+    async def renew(self, worker: str) -> bool:
         try:
             os.utime(self._file(worker))
         except FileNotFoundError:
             return False
         return True
 
-    async def end_expired(self) -> Sequence[str]:
-        expired = []
-        for worker, lease in await self._database.read(select(workers.c.id, workers.c.lease)):
-            if self._renewed_at(worker) + lease < time.time():
-                async with self._database.transaction() as link:
-                    # The wait for the lock may have been long enough for the worker to come back.
-                    if self._renewed_at(worker) + lease < time.time():
-                        await self.end(worker)
-                        await link.sql.execute(delete(workers).where(workers.c.id == worker))
-                        expired.append(worker)
-        return expired
+    async def renewals(self) -> tuple[list[Renewal], float]:
+        rows = await self._database.read(select(workers.c.id, workers.c.lease))
+        return [Renewal(row.id, row.lease, at := self._renewed_at(row.id), at) for row in rows], time.time()
 
-    async def end(self, worker: str) -> None:
+    async def end_unless_renewed(self, link: Link, renewal: Renewal) -> bool:
+        if unrenewed := self._renewed_at(renewal.worker) == renewal.renewed_at:
+            await self.end(link, renewal.worker)
+        return unrenewed
+
+    async def end(self, link: Link, worker: str) -> None:
         self._file(worker).unlink(missing_ok=True)
+        await super().end(link, worker)
 
     def _file(self, worker: str) -> Path:
         return self._folder / f"{quote(worker, safe='')}.lease"

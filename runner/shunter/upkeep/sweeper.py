@@ -1,12 +1,19 @@
 import asyncio
 import logging
+import math
+from collections.abc import Sequence
 
 from shunter.settings import Settings
 from shunter.store import Store
 from shunter.store.lifecycle import verdict_on
+from shunter.store.lookup import AnyRow
 from shunter.store.records import Action
+from shunter.store.staged import staged_jobs
+from shunter.upkeep.expiry import Expiry, Lifetime
 
 log = logging.getLogger("shunter.upkeep")
+
+_BATCH = 1000
 
 
 class Sweeper:
@@ -14,17 +21,28 @@ class Sweeper:
 
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store = store
-        self._settings = settings
+        self._timeout = settings.stale_staged_entry_timeout
+        self._promotes = settings.promote_stale_staged_entries
+        self._expiry = Expiry[AnyRow](shortest_watch=settings.max_queue_hook_duration or math.inf)
 
     async def step(self) -> float | None:
-        stale = await self._store.lifecycle.stale_staged(self._settings.stale_staged_entry_timeout)
-        if self._settings.promote_stale_staged_entries:
+        staged, now = await staged_jobs(self._store.database)
+        self._expiry.observe({job: Lifetime(job.created_at, self._timeout) for job in staged}, now)
+        await self._store.lifecycle.free_closed_holds()
+        await self._store.members.release_abandoned()
+        await self._store.members.apply_declarations()
+        await self._store.models.forget_unused()
+        seconds_left = self._expiry.seconds_left()
+        if stale := [job for job, left in seconds_left.items() if left <= 0]:
+            await self._sweep(stale[:_BATCH])
+            return 0
+        return min(seconds_left.values(), default=None)
+
+    async def _sweep(self, stale: Sequence[AnyRow]) -> None:
+        if self._promotes:
             swept = sum(await asyncio.gather(*(self._store.intake.confirm(job.seq) for job in stale)))
         else:
             swept = len(await self._store.lifecycle.settle([verdict_on(job, Action.CANCELLED) for job in stale]))
         if swept:
-            verb = "Promoted" if self._settings.promote_stale_staged_entries else "Cancelled"
+            verb = "Promoted" if self._promotes else "Cancelled"
             log.warning("%s %d jobs that stayed staged past stale_staged_entry_timeout.", verb, swept)
-        await self._store.lifecycle.free_closed_holds()
-        await self._store.cluster.tidy_after_the_departed()
-        return 0 if stale else None

@@ -5,23 +5,25 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 
+from shunter import hard_exit
 from shunter.background import OUTAGE_RETRY
+from shunter.errors import Unavailable
 from shunter.metrics import Metrics
 from shunter.settings import Settings
 from shunter.store import database_for
-from shunter.store.cluster import Member, join
-from shunter.store.database import Database
-from shunter.store.leases import leases_of
+from shunter.store.declarations import Declaration
+from shunter.store.members import Member, Members
 from shunter.worker.attempt import Attempt, Stop
 
 log = logging.getLogger("shunter.worker")
 
 EXIT_UNSTOPPABLE = 70
 # As shares of the lease: jobs are cancelled with time to spare, and the process exits just before others may reclaim.
-_RENEW_EVERY, _CANCEL_AT, _EXIT_AT = 1 / 8, 0.75, 0.95
+# The hard exit is for when a train holds the GIL, so that this thread cannot run.
+_RENEW_EVERY, _CANCEL_AT, _EXIT_AT, _HARD_EXIT_AT = 1 / 8, 0.75, 0.95, 0.99
 _LONGEST_RENEWAL_GAP = 2.0  # so that readiness is fresh
 
 
@@ -40,8 +42,11 @@ class Lease:
         self._renewed_at = 0.0
         self._lapsed = False
         self._steady_from = 0.0
-        self._must_stop: Collection[Attempt] = ()
+        self._must_stop: Sequence[Attempt] = ()
         self._exit_at = 0.0
+        self._declaration = Declaration()
+        self._arming = threading.Lock()
+        self._armed = False
         self._ending: Future[None] = Future()
         self._thread = threading.Thread(target=lambda: asyncio.run(self._keep()), name="shunter-lease", daemon=True)
 
@@ -59,16 +64,36 @@ class Lease:
         return 0 if self._lapsed else max(self._renewed_at + _CANCEL_AT * self._length - time.monotonic(), 0)
 
     @property
+    def longest_silence(self) -> float:
+        """How long a live worker may go without renewing: it may have to give up a hung call and reconnect."""
+        return max(self._settings.database_timeout, _LONGEST_RENEWAL_GAP) + 1
+
     def may_reclaim(self) -> bool:
         """After an outage, everyone gets one lease to reconnect."""
         return self.valid and self.database_reachable and time.monotonic() >= self._steady_from
 
-    async def start(self, database: Database) -> None:
-        await join(database, self.member)
+    async def start(self, members: Members, declaration: Declaration) -> None:
+        self._declaration = declaration
+        try:
+            await members.join(self.member, declaration)
+        except Unavailable:  # it may have waited for a process that froze while joining, whose lock has now ended
+            await members.join(self.member, declaration)
         self._renewed_at = time.monotonic()
-        # It cannot know whether an outage has just ended, so it lets the others give up a hung call and reconnect.
-        self._steady_from = self._renewed_at + min(self._length, self._settings.database_timeout + 1)
+        # It cannot know whether an outage has just ended, so it gives the others time to reconnect.
+        self._steady_from = self._renewed_at + min(self._length, self.longest_silence)
         self._thread.start()
+
+    def cover(self, attempt: Attempt) -> None:
+        """Call for an attempt that must not overlap, once it is among the running ones and before it starts.
+
+        Its train may take the GIL at once, and this lease's thread would then be too late to arm the hard exit.
+        """
+        with self._arming:
+            if not self.valid:
+                attempt.stop(Stop.LEASE)
+            elif not (self._armed or self._ending.done()):
+                self._armed = True
+                hard_exit.arm(self, self._renewed_at + _HARD_EXIT_AT * self._length)
 
     async def end(self) -> None:
         """Stop renewing. Jobs that would not stop keep the lease until they do, or the process exits."""
@@ -78,18 +103,19 @@ class Lease:
 
     async def _keep(self) -> None:
         database, ending = database_for(self._settings), asyncio.wrap_future(self._ending)
-        renewing = asyncio.create_task(self._renew_for_ever(database))
+        renewing = asyncio.create_task(self._renew_for_ever(Members(database)))
         try:
             while not ending.done() or self._running:
                 self._guard()
                 self._on_tick()
-                await asyncio.wait([renewing if ending.done() else ending], timeout=min(self._length / 40, 0.2))
+                await asyncio.wait([renewing if ending.done() else ending], timeout=min(self._length / 50, 0.2))
+            hard_exit.disarm(self)
         finally:
             renewing.cancel()
             await asyncio.gather(renewing, return_exceptions=True)
             await database.close()
 
-    async def _renew_for_ever(self, database: Database) -> None:
+    async def _renew_for_ever(self, members: Members) -> None:
         taken_away = False
         while True:
             await asyncio.sleep(
@@ -97,12 +123,12 @@ class Lease:
             )
             asked_at = time.monotonic()
             try:
-                if taken_away := taken_away or not await leases_of(database).renew(self.member.id):
+                if taken_away := taken_away or not await members.leases.renew(self.member.id):
                     self._lapse()
-                    await join(database, self.member)
+                    await members.join(self.member, self._declaration)
                     taken_away = False
                 elif self._lapsed and self._exit_at > asked_at:
-                    self._must_stop = ()  # nobody reclaimed, so their subjects are still ours
+                    self._must_stop = ()  # nobody reclaimed, so their jobs are still this worker's
             except Exception as error:
                 if self.database_reachable:
                     log.error("The database is unavailable: %r", error.__cause__ or error)
@@ -117,14 +143,22 @@ class Lease:
     def _guard(self) -> None:
         if not self.valid:
             self._lapse()
+        self._must_stop = [attempt for attempt in self._must_stop if attempt.task]
         if self._must_stop and time.monotonic() >= self._exit_at:
-            if unstopped := [attempt for attempt in self._must_stop if attempt.task]:
-                job = unstopped.pop().job
-                log.critical(
-                    "Exiting: job %s of %s holds a subject and did not stop with the lease.", job.id, job.train
-                )
-                os._exit(EXIT_UNSTOPPABLE)
-            self._must_stop = ()
+            job = self._must_stop[0].job
+            held = "a subject" if job.keyed else "a place under its concurrency limit"
+            log.critical("Exiting: job %s of %s holds %s and did not stop with the lease.", job.id, job.train, held)
+            os._exit(EXIT_UNSTOPPABLE)
+        with self._arming:
+            if self._must_stop:
+                hard_exit.arm(self, self._exit_at + (_HARD_EXIT_AT - _EXIT_AT) * self._length)
+                self._armed = True
+            elif self.valid and any(attempt.must_not_overlap for attempt in self._running.copy()):
+                hard_exit.arm(self, self._renewed_at + _HARD_EXIT_AT * self._length)
+                self._armed = True
+            elif self.valid or self._lapsed:  # otherwise it has just run out, and the next call sees to that
+                hard_exit.disarm(self)
+                self._armed = False
 
     def _lapse(self) -> None:
         if self._lapsed:
@@ -135,8 +169,8 @@ class Lease:
         attempts = self._running.copy()
         for attempt in attempts:
             attempt.stop(Stop.LEASE)
-        self._must_stop = [*self._must_stop, *(attempt for attempt in attempts if attempt.job.keyed)]
-        # A process that was frozen is already late, and gives its jobs a moment to stop.
+        self._must_stop = [*self._must_stop, *(attempt for attempt in attempts if attempt.must_not_overlap)]
+        # A process that was held up may be late already, and gives its jobs a moment to stop.
         moment = min((_EXIT_AT - _CANCEL_AT) * self._length / 2, 1.0)
         self._exit_at = max(self._renewed_at + _EXIT_AT * self._length, time.monotonic() + moment)
         log.error("This process could not keep its lease, and is stopping its %d running jobs.", len(attempts))

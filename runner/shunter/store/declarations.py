@@ -1,0 +1,65 @@
+"""What each process's code declares. It is kept in the process's row, so it counts for as long as its lease does."""
+
+from typing import NamedTuple
+
+import msgspec
+from sqlalchemy import select
+
+from shunter.store.pool import Link
+from shunter.store.tables import compatibility, workers
+
+
+class TrainRules(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The fields are columns of `shunter_trains`."""
+
+    max_running: int | None = None
+    rate_count: int | None = None
+    rate_seconds: float | None = None
+    at_most_once: bool = False
+    holds_on_failure: bool = False
+    has_on_end: bool = False
+
+
+class DeclaredTrain(msgspec.Struct, frozen=True, omit_defaults=True):
+    name: str
+    aliases: tuple[str, ...] = ()
+    rules: TrainRules = TrainRules()
+    model: int | None = None  # the fingerprint of its input model
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.name, *self.aliases)
+
+
+class DeclaredSchedule(msgspec.Struct, frozen=True, order=True):
+    name: str
+    rule: str  # when it ticks
+    job_digest: str  # of its train and input
+
+
+class Declaration(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Processes of neighbouring releases read each other's, so a new field needs a default."""
+
+    trains: tuple[DeclaredTrain, ...] = ()
+    schedules: tuple[DeclaredSchedule, ...] = ()
+
+
+class LiveDeclarations(NamedTuple):
+    trains: set[DeclaredTrain]
+    schedules: set[DeclaredSchedule]
+    incomplete: bool = False  # a 0.1.0 process is running, and those record nothing
+
+
+async def live_declarations(link: Link) -> LiveDeclarations:
+    texts = (await link.sql.scalars(select(workers.c.declared).distinct())).all()
+    known = [msgspec.json.decode(text, type=Declaration) for text in texts if text is not None]
+    return LiveDeclarations(
+        {train for declaration in known for train in declaration.trains},
+        {schedule for declaration in known for schedule in declaration.schedules},
+        incomplete=None in texts,
+    )
+
+
+async def lock_declarations(link: Link) -> None:
+    """Until this transaction ends, no other process joins, leaves or changes the stored rules."""
+    await link.sql.execute(select(compatibility).with_for_update())  # that table has one row, which nothing else locks
