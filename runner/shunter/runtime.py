@@ -22,7 +22,7 @@ from shunter.schedules.firing import Schedules
 from shunter.schedules.timetable import Timetable
 from shunter.settings import Settings
 from shunter.store import Store
-from shunter.store.database import Database
+from shunter.store.database import HEALTH_CHECK_INTERVAL, Database
 from shunter.store.declarations import Declaration, DeclaredTrain, TrainRules
 from shunter.upkeep import model_use, throughput
 from shunter.upkeep.census import Census
@@ -69,7 +69,7 @@ class Runtime:
         self.throughput = throughput.Throughput(database, self.metrics)
         self.endings = endings_type(self.worker)
         self.services = self._services()
-        self.metrics.gauges += [self.census.gauges, self._gauges]
+        self.metrics.gauges += [self.census.gauges, self._gauges, database.health.gauges]
         self._draining: asyncio.Task[None] | None = None
         for name in catalog:
             self.metrics.start_at_zero(name)
@@ -77,7 +77,7 @@ class Runtime:
     @property
     def ready(self) -> bool:
         """Whether to send requests here. Like `healthy`, it may be read from any thread."""
-        return self.worker.lease.database_reachable and not self.shutdown.begun
+        return self.worker.lease.database_reachable and not (self.shutdown.begun or self.store.database.health.problem)
 
     @property
     def healthy(self) -> bool:
@@ -94,7 +94,7 @@ class Runtime:
     @asynccontextmanager
     async def joined(self) -> AsyncIterator[None]:
         """Take a lease, so that jobs can be enqueued and run directly."""
-        await self.worker.lease.start(self.store.members, self._declaration)
+        await self.worker.lease.start(self.store.database, self._declaration)
         try:
             yield
         finally:
@@ -147,6 +147,7 @@ class Runtime:
             Service("listener", store.bell.listen, 0.25),
             Service("reclaimer", reclaimer.step, min(settings.lease / 8, 2)),
             Service("stalled transactions", store.database.end_stalled_transactions, settings.database_timeout / 5),
+            Service("database health", store.database.check_health, HEALTH_CHECK_INTERVAL),
             Service("sweeper", Sweeper(store, settings).step, min(settings.stale_staged_entry_timeout / 4, 30)),
             Service("pruner", Pruner(store, settings).step, min(shortest_retention / 2, 60)),
             Service("throughput", self.throughput.record, throughput.INTERVAL),

@@ -90,8 +90,7 @@ async def test_on_end_is_called_for_a_job_that_the_sweep_cancels(app):
     async with app.running():
         enqueue = asyncio.create_task(app.enqueue("deferring"))
         await eventually(lambda: staged)
-        await app.runtime.store.database.write(update(tables.jobs).values(created_at=0))
-        await Sweeper(app.runtime.store, app.settings).step()
+        await Sweeper(app.runtime.store, app.settings.model_copy(update={"stale_staged_entry_timeout": 1e-6})).step()
         assert await eventually(lambda: calls) == [(staged[0], "", "cancelled", None, None)]
         go_on.set()
         with pytest.raises(QueuedWorkCancelled):

@@ -1,6 +1,5 @@
 import asyncio
 import logging
-import math
 from collections.abc import Sequence
 
 from shunter.settings import Settings
@@ -14,6 +13,7 @@ from shunter.upkeep.expiry import Expiry, Lifetime
 log = logging.getLogger("shunter.upkeep")
 
 _BATCH = 1000
+_SHORTEST_WATCH = 30.0  # so that a running hook can finish even if the clock has just been set forward
 
 
 class Sweeper:
@@ -23,7 +23,7 @@ class Sweeper:
         self._store = store
         self._timeout = settings.stale_staged_entry_timeout
         self._promotes = settings.promote_stale_staged_entries
-        self._expiry = Expiry[AnyRow](shortest_watch=settings.max_queue_hook_duration or math.inf)
+        self._expiry = Expiry[AnyRow](_SHORTEST_WATCH)
 
     async def step(self) -> float | None:
         staged, now = await staged_jobs(self._store.database)

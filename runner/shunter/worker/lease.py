@@ -13,7 +13,7 @@ from shunter.background import OUTAGE_RETRY
 from shunter.errors import Unavailable
 from shunter.metrics import Metrics
 from shunter.settings import Settings
-from shunter.store import database_for
+from shunter.store.database import Database
 from shunter.store.declarations import Declaration
 from shunter.store.members import Member, Members
 from shunter.worker.attempt import Attempt, Stop
@@ -48,7 +48,7 @@ class Lease:
         self._arming = threading.Lock()
         self._armed = False
         self._ending: Future[None] = Future()
-        self._thread = threading.Thread(target=lambda: asyncio.run(self._keep()), name="shunter-lease", daemon=True)
+        self._thread = threading.Thread()  # until `start`
 
     @property
     def healthy(self) -> bool:
@@ -72,8 +72,8 @@ class Lease:
         """After an outage, everyone gets one lease to reconnect."""
         return self.valid and self.database_reachable and time.monotonic() >= self._steady_from
 
-    async def start(self, members: Members, declaration: Declaration) -> None:
-        self._declaration = declaration
+    async def start(self, database: Database, declaration: Declaration) -> None:
+        self._declaration, members = declaration, Members(database)
         try:
             await members.join(self.member, declaration)
         except Unavailable:  # it may have waited for a process that froze while joining, whose lock has now ended
@@ -81,6 +81,9 @@ class Lease:
         self._renewed_at = time.monotonic()
         # It cannot know whether an outage has just ended, so it gives the others time to reconnect.
         self._steady_from = self._renewed_at + min(self._length, self.longest_silence)
+        self._thread = threading.Thread(
+            target=lambda: asyncio.run(self._keep(database.for_another_loop())), name="shunter-lease", daemon=True
+        )
         self._thread.start()
 
     def cover(self, attempt: Attempt) -> None:
@@ -101,9 +104,9 @@ class Lease:
         if not self._running:
             await asyncio.to_thread(self._thread.join, self._settings.database_timeout)
 
-    async def _keep(self) -> None:
-        database, ending = database_for(self._settings), asyncio.wrap_future(self._ending)
-        renewing = asyncio.create_task(self._renew_for_ever(Members(database)))
+    async def _keep(self, database: Database) -> None:
+        ending = asyncio.wrap_future(self._ending)
+        renewing = asyncio.create_task(self._renew_for_ever(database))
         try:
             while not ending.done() or self._running:
                 self._guard()
@@ -115,8 +118,8 @@ class Lease:
             await asyncio.gather(renewing, return_exceptions=True)
             await database.close()
 
-    async def _renew_for_ever(self, members: Members) -> None:
-        taken_away = False
+    async def _renew_for_ever(self, database: Database) -> None:
+        members, taken_away = Members(database), False
         while True:
             await asyncio.sleep(
                 min(self._length * _RENEW_EVERY, _LONGEST_RENEWAL_GAP if self.database_reachable else OUTAGE_RETRY)
@@ -130,7 +133,7 @@ class Lease:
                 elif self._lapsed and self._exit_at > asked_at:
                     self._must_stop = ()  # nobody reclaimed, so their jobs are still this worker's
             except Exception as error:
-                if self.database_reachable:
+                if self.database_reachable and not database.health.problem:  # which logs itself
                     log.error("The database is unavailable: %r", error.__cause__ or error)
                 self.database_reachable = False
                 continue
