@@ -39,11 +39,11 @@ async def refusal(runner, header):
 
 
 async def greeted(connection, nonce):
-    """The seal, and the signed frames that ask for an echo."""
-    seal = signing.Seal(KEY, nonce, signs=signing.REQUEST)
-    seal.bind(hello := seal.check(await connection.recv()))
+    """The signer, and the signed frames that ask for an echo."""
+    signer = signing.FrameSigner(KEY, nonce, signs=signing.REQUEST)
+    signer.bind(hello := signer.check(await connection.recv()))
     start = Start("remote.echo", b'{"text": "hi"}', uuid4(), 1, None, None, datetime.now(UTC), 60, 1000, 1000)
-    return seal, [seal.sign(encode(message)) for message in (Permit(hello.at + 60, None, 60), start)]
+    return signer, [signer.sign(encode(message)) for message in (Permit(hello.at + 60, None, 60), start)]
 
 
 def app_with(remote, name="remote.echo"):
@@ -81,10 +81,10 @@ async def test_an_opening_that_is_unsigned_forged_stale_or_repeated_is_refused(r
 
 async def test_frames_that_worked_on_one_connection_do_nothing_on_another(runner):
     async with opened(runner, signing.opening(KEY, nonce := signing.new_nonce())) as connection:
-        seal, frames = await greeted(connection, nonce)
+        signer, frames = await greeted(connection, nonce)
         for frame in frames:
             await connection.send(frame)
-        assert seal.check(await connection.recv()) == Ended(b'"hi"')
+        assert signer.check(await connection.recv()) == Ended(b'"hi"')
     async with opened(runner, signing.opening(KEY, signing.new_nonce())) as connection:
         await connection.recv()
         with pytest.raises(ConnectionClosed):
@@ -106,8 +106,8 @@ async def test_a_worker_tells_nothing_to_a_runner_whose_answer_is_not_signed_for
     heard = []
 
     async def answer_for_another_opening(connection):
-        seal = signing.Seal(KEY, signing.new_nonce(), signs=signing.ANSWER)
-        await connection.send(seal.sign(encode(Hello("0" * 32, 0, ["remote.echo"], 10_000))))
+        signer = signing.FrameSigner(KEY, signing.new_nonce(), signs=signing.ANSWER)
+        await connection.send(signer.sign(encode(Hello("0" * 32, 0, ["remote.echo"], 10_000))))
         heard.extend(await asyncio.gather(connection.recv(), return_exceptions=True))
 
     async with serve(answer_for_another_opening, "127.0.0.1", 0) as mock:
@@ -126,17 +126,17 @@ async def test_a_train_that_the_runner_lacks_is_not_delivered(runner):
 
 
 def test_a_frame_counts_only_unchanged_fresh_once_in_order_and_in_its_own_direction(monkeypatch):
-    def seal(signs=signing.ANSWER):
-        return signing.Seal(KEY, "nonce", signs)
+    def signer(signs=signing.ANSWER):
+        return signing.FrameSigner(KEY, "nonce", signs)
 
-    sender, chance = seal(signing.REQUEST), random.Random(7)
+    sender, chance = signer(signing.REQUEST), random.Random(7)
     first, second = sender.sign(encode(Stop())), sender.sign(encode(Stop()))
     changed = [first[:at] + bytes([first[at] ^ chance.randrange(1, 256)]) + first[at + 1 :] for at in range(len(first))]
-    for frame in [second, first[:-1], b"", "text", seal().sign(encode(Stop())), *changed]:
+    for frame in [second, first[:-1], b"", "text", signer().sign(encode(Stop())), *changed]:
         with pytest.raises(Unauthenticated):
-            seal().check(frame)
+            signer().check(frame)
 
-    receiver = seal()
+    receiver = signer()
     assert receiver.check(first) == Stop()
     with pytest.raises(Unauthenticated):
         receiver.check(first)
@@ -147,14 +147,14 @@ def test_a_frame_counts_only_unchanged_fresh_once_in_order_and_in_its_own_direct
 
 
 def test_a_nonce_is_remembered_for_as_long_as_it_is_fresh_and_no_longer(monkeypatch):
-    doorman, now = signing.Doorman(KEY), int(time.time())
+    verifier, now = signing.OpeningVerifier(KEY), int(time.time())
     from_a_fast_clock = signing.opening(KEY, signing.new_nonce(), now + signing.TOLERANCE - 5)
-    doorman.admit(from_a_fast_clock)
+    verifier.admit(from_a_fast_clock)
     for later, reason in [(1.5, "seen before"), (2.5, "stale")]:
         monkeypatch.setattr(time, "time", lambda later=later: now + later * signing.TOLERANCE)
         with pytest.raises(Unauthenticated, match=reason):
-            doorman.admit(from_a_fast_clock)
-    assert not doorman._seen
+            verifier.admit(from_a_fast_clock)
+    assert not verifier._seen
 
 
 @pytest.mark.parametrize("url", ["http://runner.example", "HTTP://192.0.2.1:8000", "http://localhost.example"])

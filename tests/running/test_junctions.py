@@ -2,13 +2,14 @@ import asyncio
 import threading
 from datetime import UTC, datetime
 from decimal import Decimal
+from uuid import uuid4
 
 import pytest
 from pydantic import BaseModel, SecretStr
 from sqlalchemy import update
 
 from shunter import RunContext, SyncRunContext
-from shunter.store.journal import JunctionEntry, ProgressEntry
+from shunter.store.journal import Fence, JunctionEntry, ProgressEntry
 from shunter.store.tables import queue
 from shunter.worker.attempt import Stop
 from tests.running.support import ended, for_ever, job_once, outcomes
@@ -55,15 +56,15 @@ async def test_a_retry_resumes_after_the_last_finished_junction_with_its_typed_r
         calls.append("charge")
         return RECEIPT
 
-    def page(number, attempt) -> None:
+    def page(number) -> None:
         calls.append(number)
-        if (number, attempt) == (2, 1):
+        if calls == ["charge", 1, 2]:
             raise OSError("jammed")
 
     results = stepping(
         app,
         kind,
-        lambda ctx: [("charge", charge), *(("page", page, n, ctx.attempt) for n in (1, 2, 3))],
+        lambda ctx: [("charge", charge), *(("page", page, n) for n in (1, 2, 3))],
         retries=1,
         backoff=0,
     )
@@ -198,8 +199,12 @@ async def test_an_attempt_that_is_not_current_records_nothing(app):
         job = await job_once(app, await app.enqueue("steps"), lambda job: job.junctions)
         store = app.runtime.store
         seq = (await store.lookup.by_id(job.id)).row.seq
-        for entry in (JunctionEntry(seq, 1, "late", 1, b"1"), ProgressEntry(seq, 1, 9, 9)):
-            assert await store.journal.record(entry) is None
+        # The second is of another job with the same seq, as after a failover that lost the last commits.
+        for fence in (Fence(seq, job.id, 1), Fence(seq, uuid4(), 2)):
+            for entry in (JunctionEntry(fence, "late", 1, result=b"1"), ProgressEntry(fence, 9, 9)):
+                assert await store.journal.record(entry) is None
+        assert len(await store.journal.earlier(Fence(seq, job.id, 3))) == 1
+        assert await store.journal.earlier(Fence(seq, uuid4(), 3)) == []
         job = await app.job(job.id)
     assert (history(job), job.progress) == ([(2, "wait", 1, "running")], None)
 

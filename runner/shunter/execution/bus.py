@@ -1,19 +1,19 @@
 import asyncio
 import sys
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, ClassVar
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Any, ClassVar, Protocol
 
+from shunter.app_loop import AppLoop
 from shunter.catalog import TrainSpec
 from shunter.errors import Unavailable, WorkerLost
 from shunter.execution.failure import NOT_DELIVERED, Lost, NotDelivered
+from shunter.execution.host import Host
 from shunter.execution.local import LocalExecutor, ThreadExecutor
 from shunter.execution.process.pool import ProcessPool
 from shunter.execution.remote import Remote
-from shunter.execution.run import DetachedRun, Executor
+from shunter.execution.run import DetachedRun, Enqueuer, Executor, Stop
 from shunter.train import TrainName
-
-if TYPE_CHECKING:
-    from shunter.app import App
 
 
 class TrainBus:
@@ -21,13 +21,15 @@ class TrainBus:
 
     in_pool_process: ClassVar[bool] = False
 
-    def __init__(self, app: "App") -> None:
+    def __init__(self, app: Host) -> None:
         self._app = app
         self._catalog = app.trains
         self._on_the_loop, self._on_threads = LocalExecutor(), ThreadExecutor()
         self._pool: ProcessPool | None = None
         self.keeps_trains_here = False  # a sandbox's fakes reach neither a pool process nor a runner
-        self.detached_run: Callable[[], DetachedRun] = DetachedRun
+        self.enqueuer: Enqueuer | None = None  # while the app is running
+        self.detached_run: Any = DetachedRun
+        self.app_loop = AppLoop()
 
     def executor_of(self, train: TrainSpec) -> Executor:
         if isinstance(kind := train.policy.executor, Remote) and not self.keeps_trains_here:
@@ -52,10 +54,14 @@ class TrainBus:
 
         From another process, anything but `Refused` comes as `Failed`, with the type, text and traceback.
         """
+        return await self.app_loop.call(self._run(train, input))
+
+    async def _run(self, train: TrainName, input: object) -> Any:
         spec = self._catalog.find(train)
         _, stored = spec.accept(input, sys.maxsize)
-        run = self.detached_run()
-        execution = asyncio.create_task(self.executor_of(spec).execute(spec, stored, run))
+        run = DetachedRun(spec, self.enqueuer or (None if self.detached_run is DetachedRun else self.detached_run()))
+        run.note_started()
+        execution = run.task = asyncio.create_task(self.executor_of(spec).execute(spec, stored, run))
         try:
             return spec.output.load(await asyncio.shield(execution))
         except NotDelivered as error:
@@ -64,8 +70,7 @@ class TrainBus:
             raise WorkerLost from error
         finally:
             if not execution.done():
-                run.cancelled = True
-                execution.cancel()
+                run.stop(Stop.CANCEL)
                 await asyncio.gather(execution, return_exceptions=True)
 
     async def close(self) -> None:
@@ -79,3 +84,11 @@ class TrainBus:
         if self._pool is None or self._pool.loop is not asyncio.get_running_loop():
             self._pool = ProcessPool(self._app)
         return self._pool
+
+
+class ExecutingHost(Host, Protocol):
+    """An app as a pool process or a runner uses it."""
+
+    bus: TrainBus
+
+    def executing(self, trains: Sequence[str]) -> AbstractAsyncContextManager[object]: ...

@@ -2,25 +2,29 @@
 
 import asyncio
 import functools
-import hashlib
 import inspect
-from collections import Counter
+import itertools
+import os
+import threading
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from datetime import datetime
-from itertools import islice
-from typing import Any, ParamSpec, TypeVar, Unpack, cast, get_type_hints, overload
+from typing import Any, ParamSpec, TypeVar, Unpack, cast, overload
 from uuid import UUID
 
 from shunter.admission.options import EnqueueOptions, Options, each_item, read_options
-from shunter.admission.transaction import refuse_second_writer
-from shunter.codec import ValueCodec, to_json
-from shunter.errors import InvalidInput, ShunterError
-from shunter.execution.failure import Failure, failure_of
-from shunter.execution.run import Run
+from shunter.errors import ShunterError
+from shunter.execution.arguments import digest_of_call
+from shunter.execution.child_keys import ChildKeys
+from shunter.execution.failure import Failure, JunctionMismatch, RunEnded, failure_of
+from shunter.execution.result_codecs import result_codec
+from shunter.execution.run import Child, Junction, JunctionCall, Run
 from shunter.jobs import Accepted, all_accepted
+from shunter.logs import current_job
 from shunter.principal import Principal
+from shunter.store.open_transactions import SessionMisuse, refuse_second_writer
 from shunter.train import TrainName
 
 P = ParamSpec("P")
@@ -29,7 +33,8 @@ Method = TypeVar("Method", bound=Callable[..., Coroutine[Any, Any, Any]])
 
 _LONGEST_NAME = 200
 _CHILDREN_AT_ONCE = 1000
-# A junction that is skipped skips those inside it, so they are counted apart from those outside.
+# The context and the path of the junction that the code is in. A junction that is skipped skips those inside it, so
+# they have its path in their names and are counted apart from those outside.
 _enclosing: ContextVar[tuple[object, str]] = ContextVar("shunter_junction", default=(None, ""))
 
 
@@ -39,9 +44,13 @@ class _NothingToAwait:
 
 
 class _Context:
+    """All that the two contexts do, as coroutines for the run's event loop. Each one passes `_check_may_write`."""
+
+    _mismatch: JunctionMismatch | None = None
+
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._occurrences: Counter[object] = Counter()
+        self._calls_of: defaultdict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
         self._not_begun: dict[object, tuple[str, Coroutine[Any, Any, Any]]] = {}
 
     @property
@@ -63,33 +72,58 @@ class _Context:
 
     @property
     def cancelled(self) -> bool:
-        """Whether to stop: for a cancel, a timeout, a shutdown or a lost lease."""
-        return self._run.check_cancelled()
+        """Whether to stop: for a cancel, a timeout, a shutdown or a lost lease, or because the attempt has ended."""
+        return self._run.has_ended or self._run.check_cancelled()
 
     def progress(self, done: int, total: int | None = None) -> _NothingToAwait:
         """Show progress on the job. Call it as often as you like; it does not have to be awaited."""
         if not all(0 <= number < 2**63 for number in (done, total or 0)):
             raise ValueError("Progress is counted in whole numbers from 0 up.")
-        self._run.report_progress(int(done), None if total is None else int(total))
+        if not self._run.has_ended:
+            self._run.report_progress(int(done), None if total is None else int(total))
         return _NothingToAwait()
 
     def check_awaited(self) -> None:
-        """A forgotten `await` would otherwise drop a child or a step, and leave a job that has succeeded."""
+        """Called when the train has returned. Raises if the job must not succeed all the same."""
+        if self._mismatch:
+            raise self._mismatch
         for name, call in self._not_begun.values():
             if inspect.getcoroutinestate(call) == inspect.CORO_CREATED:  # rather than cancelled before it began
                 call.close()
                 raise RuntimeError(f"The train returned without awaiting ctx.{name}(...).")
 
+    def _check_may_write(self) -> None:
+        if self._run.has_ended:
+            raise RunEnded
+        if self._mismatch:
+            raise self._mismatch
+        refuse_second_writer()
+
+    # Junctions
+
     def _path(self) -> str:
         context, path = _enclosing.get()
         return path if context is self else ""
 
-    def _place(self, name: str) -> tuple[str, int]:
+    def _junction_call(self, name: str, digest: bytes, concurrent: bool) -> JunctionCall:
         if not (name and name.isprintable() and len(name) <= _LONGEST_NAME):
             raise ValueError(f"A junction's name is printable text of 1 to {_LONGEST_NAME} characters.")
         name = self._path() + name
-        self._occurrences[name] += 1
-        return name, self._occurrences[name]
+        return JunctionCall(name, next(self._calls_of[name]), digest, concurrent)
+
+    async def _begin_junction(self, call: JunctionCall) -> Junction:
+        self._check_may_write()
+        try:
+            junction = await self._run.begin_junction(call)
+        except JunctionMismatch as mismatch:
+            self._mismatch = mismatch  # The train may have had a wrong result, so it must not catch this and go on.
+            raise
+        if junction.kept is None:
+            if self._run.has_ended:
+                raise RunEnded
+            if self._run.check_cancelled():
+                raise asyncio.CancelledError
+        return junction
 
     @contextmanager
     def _inside(self, name: str, occurrence: int) -> Iterator[None]:
@@ -100,46 +134,50 @@ class _Context:
         finally:
             _enclosing.reset(token)
 
-    def _keyed(self, train: TrainName, items: list[tuple[object, Options]]) -> list[tuple[object, Options]]:
-        """Give each child a key, so that an enqueue can be tried again through an outage.
+    def _within_cap(self, name: str, result: bytes) -> bytes:
+        if len(result) > (limit := self._run.max_result_bytes):
+            raise ValueError(f"The result of the junction {name} is over the {limit} bytes that can be kept.")
+        return result
 
-        A schedule's run gets the same keys on every attempt, so its fan-out is never made twice.
-        """
-        of_schedule = self.principal is not None and self.principal.id.startswith("schedule:")
-        scope = f"{self.job_id} {0 if of_schedule else self.attempt} {self._path()}".encode()
-        keyed = []
-        for input, options in items:
-            if options.idempotency_key is None:
-                try:
-                    content = hashlib.sha256(scope + to_json(input)).hexdigest() if of_schedule else scope.decode()
-                except InvalidInput:
-                    content = ""  # it is about to be refused
-                self._occurrences[train, content] += 1
-                # A train's name and its definition are counted apart, so their keys must differ too.
-                key = f"{content} {self._occurrences[train, content]}{'' if isinstance(train, str) else ' defined'}"
-                options = options._replace(idempotency_key=key)
-            keyed.append((input, options))
-        return keyed
+    async def _end_junction(self, name: str, occurrence: int, outcome: bytes | Failure) -> None:
+        if isinstance(outcome, bytes):
+            self._check_may_write()  # the function may have opened a session that is still open
+            await self._run.end_junction(name, occurrence, outcome)
+        else:
+            with suppress(RunEnded, JunctionMismatch, SessionMisuse):  # the junction's own error matters more
+                self._check_may_write()
+                await self._run.end_junction(name, occurrence, outcome)
 
-    def _chunks(
-        self, train: TrainName, inputs: Iterable[object], options: EnqueueOptions
-    ) -> Iterator[list[tuple[object, Options]]]:
+    # Children
+
+    @functools.cached_property
+    def _child_keys(self) -> ChildKeys:
+        return ChildKeys(self._run)
+
+    def _keyed(self, train: TrainName, items: list[tuple[object, Options]]) -> list[Child]:
+        return self._child_keys.assign(train, self._path(), items)
+
+    def _chunks(self, train: TrainName, inputs: Iterable[object], options: EnqueueOptions) -> Iterator[list[Child]]:
         """A fan-out is read as it is enqueued, so it neither blocks the event loop nor is all in memory at once."""
         items = each_item(inputs, options)
-        yield self._keyed(train, list(islice(items, _CHILDREN_AT_ONCE)))  # even if empty: the train must exist
-        while chunk := list(islice(items, _CHILDREN_AT_ONCE)):
+        yield self._keyed(train, list(itertools.islice(items, _CHILDREN_AT_ONCE)))  # even if empty, to check the train
+        while chunk := list(itertools.islice(items, _CHILDREN_AT_ONCE)):
             yield self._keyed(train, chunk)
 
-    async def _enqueue(
-        self, train: TrainName, items: list[tuple[object, Options]]
-    ) -> Sequence[Accepted | ShunterError]:
-        refuse_second_writer()
-        return await self._run.enqueue(train, items)
+    async def _enqueue(self, train: TrainName, children: list[Child]) -> Sequence[Accepted | ShunterError]:
+        self._check_may_write()
+        return await self._run.enqueue(train, children)
+
+    async def _activate(self, name: str, input: object) -> Accepted | None:
+        self._check_may_write()
+        return await self._run.activate(name, input)
 
 
 def _must_be_awaited(method: Method) -> Method:
+    """A forgotten `await` would otherwise drop a child or a step, and leave a job that has succeeded."""
+
     @functools.wraps(method)
-    def noting(self: _Context, /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
+    def tracked(self: _Context, /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
         async def begin() -> Any:
             del self._not_begun[token]
             return await method(self, *args, **kwargs)
@@ -148,13 +186,13 @@ def _must_be_awaited(method: Method) -> Method:
         self._not_begun[token] = method.__name__, call
         return call
 
-    return cast(Method, noting)
+    return cast(Method, tracked)
 
 
 class RunContext(_Context):
     @_must_be_awaited
     async def enqueue(self, train: TrainName, input: object = None, **options: Unpack[EnqueueOptions]) -> Accepted:
-        """Enqueue a child job. It is trusted, and commits at once."""
+        """Enqueue a child job. It is trusted and commits at once, and a later attempt gets the same child."""
         return all_accepted(await self._enqueue(train, self._keyed(train, [(input, read_options(options))])))[0]
 
     @_must_be_awaited
@@ -168,8 +206,7 @@ class RunContext(_Context):
     @_must_be_awaited
     async def activate(self, name: str, input: object = None) -> Accepted | None:
         """Run a dormant dependent of this run's schedule."""
-        refuse_second_writer()
-        return await self._run.activate(name, input)
+        return await self._activate(name, input)
 
     @overload
     async def junction(self, name: str, fn: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
@@ -178,20 +215,21 @@ class RunContext(_Context):
     @_must_be_awaited
     async def junction(self, name: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Run a named step once. A later attempt gets its kept result instead of repeating it."""
-        refuse_second_writer()
-        place, codec = self._place(name), _result_codec(fn)
-        if (kept := await self._run.begin_junction(*place)) is not None:
+        concurrent = asyncio.current_task() is not self._run.task
+        call, codec = self._junction_call(name, digest_of_call(fn, args, kwargs), concurrent), result_codec(fn)
+        occurrence, kept = await self._begin_junction(call)
+        if kept is not None:
             return codec.load(kept)
         try:
-            with self._inside(*place):
+            with self._inside(call.name, occurrence):
                 result = fn(*args, **kwargs)
                 if inspect.isawaitable(result):
                     result = await result
-            outcome: bytes | Failure = codec.dump(result)
+            stored = self._within_cap(call.name, codec.dump(result))
         except Exception as error:
-            await self._run.end_junction(*place, failure_of(error))
+            await self._end_junction(call.name, occurrence, failure_of(error))
             raise
-        await self._run.end_junction(*place, outcome)
+        await self._end_junction(call.name, occurrence, stored)
         return result
 
 
@@ -199,10 +237,11 @@ class SyncRunContext(_Context):
     def __init__(self, run: Run, loop: asyncio.AbstractEventLoop) -> None:
         super().__init__(run)
         self._loop = loop
+        self._pid, self._loop_thread = os.getpid(), threading.get_ident()
 
     def enqueue(self, train: TrainName, input: object = None, **options: Unpack[EnqueueOptions]) -> Accepted:
-        items = self._keyed(train, [(input, read_options(options))])
-        return all_accepted(self._block_on(self._enqueue(train, items)))[0]
+        children = self._keyed(train, [(input, read_options(options))])
+        return all_accepted(self._block_on(self._enqueue(train, children)))[0]
 
     def enqueue_many(
         self, train: TrainName, inputs: Iterable[object], **options: Unpack[EnqueueOptions]
@@ -211,43 +250,45 @@ class SyncRunContext(_Context):
         return all_accepted([result for chunk in chunks for result in self._block_on(self._enqueue(train, chunk))])
 
     def activate(self, name: str, input: object = None) -> Accepted | None:
-        return self._block_on(self._run.activate(name, input))
+        return self._block_on(self._activate(name, input))
 
     def junction(self, name: str, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        place, codec = self._place(name), _result_codec(fn)
-        if (kept := self._block_on(self._run.begin_junction(*place))) is not None:
+        concurrent = current_job.get() is None  # a thread that the train starts does not inherit its context
+        call, codec = self._junction_call(name, digest_of_call(fn, args, kwargs), concurrent), result_codec(fn)
+        occurrence, kept = self._block_on(self._begin_junction(call))
+        if kept is not None:
             result: T = codec.load(kept)
             return result
         try:
-            with self._inside(*place):
+            with self._inside(call.name, occurrence):
                 result = fn(*args, **kwargs)
-            outcome = codec.dump(result)
+                if inspect.iscoroutine(result):
+                    result.close()
+                    raise TypeError(f"The junction {name} is async, so a plain def must run it with asyncio.run.")
+            stored = self._within_cap(call.name, codec.dump(result))
         except Exception as error:
-            self._block_on(self._run.end_junction(*place, failure_of(error)))
+            self._block_on(self._end_junction(call.name, occurrence, failure_of(error)))
             raise
-        self._block_on(self._run.end_junction(*place, outcome))
+        self._block_on(self._end_junction(call.name, occurrence, stored))
         return result
 
     def _block_on(self, call: Coroutine[Any, Any, T]) -> T:
+        if refusal := self._why_no_answer():
+            call.close()
+            raise refusal
         future = asyncio.run_coroutine_threadsafe(call, self._loop)
         try:
             return future.result()
         finally:
             if future.cancelled():
-                raise asyncio.CancelledError from None  # the kind that `except Exception` lets by
+                raise asyncio.CancelledError from None  # unlike the future's own error, `except Exception` misses it
 
-
-_codecs: dict[object, ValueCodec] = {}
-
-
-def _result_codec(fn: Callable[..., Any]) -> ValueCodec:
-    while isinstance(fn, functools.partial):
-        fn = fn.func
-    fn = inspect.unwrap(fn)
-    code = getattr(fn, "__code__", None)  # the same for every closure and bound method of one definition
-    if code not in _codecs:
-        try:
-            _codecs[code] = ValueCodec(get_type_hints(fn, include_extras=True).get("return", Any) if code else Any)
-        except NameError:  # an annotation that is imported only for the type checker
-            _codecs[code] = ValueCodec(Any)
-    return _codecs[code]
+    def _why_no_answer(self) -> RuntimeError | None:
+        """In these cases the event loop could not answer, and the call would wait for ever."""
+        if self._run.has_ended:
+            return RunEnded()
+        if os.getpid() != self._pid:
+            return RuntimeError("A forked process cannot use ctx. Return its result, and use ctx in the train.")
+        if threading.get_ident() == self._loop_thread:
+            return RuntimeError("A plain def's ctx blocks, so it cannot be used on the app's event loop.")
+        return None

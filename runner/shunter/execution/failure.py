@@ -2,7 +2,7 @@
 
 import re
 import traceback
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from shunter.errors import Refused
 from shunter.jobs import ErrorCode
@@ -29,6 +29,24 @@ class Failed(Exception):
         self.failure = failure
 
 
+class JunctionMismatch(Failed):
+    """A retry cannot tell which of a name's kept results belongs to which call."""
+
+    @classmethod
+    def of(cls, name: str) -> Self:
+        message = (
+            f"The junction {name} is used more than once, and has arguments that it did not have in an earlier "
+            "attempt, so it cannot be told which kept result is whose. Give it the same arguments on every attempt, "
+            "in the same order if the calls follow one another, and make tokens and times inside its function."
+        )
+        return cls(Failure(ErrorCode.TRAIN_FAILED, message, final=True))
+
+
+class RunEnded(RuntimeError):
+    def __init__(self) -> None:
+        super().__init__("This attempt has ended, so a task or a thread that it left running cannot use its ctx.")
+
+
 class NotDelivered(Exception):
     """The executor could not hand the work over, so the train never started and no retry is spent."""
 
@@ -49,6 +67,8 @@ def output_too_large(size: int, limit: int) -> Failure:
 def failure_of(error: BaseException) -> Failure:
     if isinstance(error, Failed):
         return error.failure
+    if isinstance(error, BaseExceptionGroup) and (mismatches := error.subgroup(JunctionMismatch)):
+        return failure_of(mismatches.exceptions[0])
     if isinstance(error, Refused):
         return Failure(ErrorCode.TRAIN_REFUSED, text_of(error), final=True)
     return detailed(ErrorCode.TRAIN_FAILED, "The train failed.", error)
@@ -56,11 +76,26 @@ def failure_of(error: BaseException) -> Failure:
 
 def detailed(code: ErrorCode, message: str, error: BaseException, *, final: bool = False) -> Failure:
     try:
-        trace = traceback.format_exception(error)
+        trace = _short_traceback(error)
     except BaseException:  # it reads attributes that an exception may define as it likes
         trace = traceback.format_tb(error.__traceback__)
     kind = storable(type(error).__qualname__)
     return Failure(code, storable(message), kind, text_of(error), storable("".join(trace)), final)
+
+
+def _short_traceback(error: BaseException) -> list[str]:
+    """Each text is cut before it is formatted, since formatting works line by line through all of it."""
+    described = traceback.TracebackException.from_exception(error, compact=True)
+    pending = [described]
+    while pending:
+        one = pending.pop()
+        pending += filter(None, (one.__cause__, one.__context__, *(one.exceptions or ())))
+        for name, value in vars(one).items():
+            if isinstance(value, str) and len(value) > _LONGEST_TEXT:
+                setattr(one, name, storable(value))
+        if isinstance(one.__notes__, list):
+            one.__notes__ = [storable(str(note)) for note in one.__notes__]
+    return list(described.format())
 
 
 def text_of(error: BaseException) -> str:

@@ -1,11 +1,14 @@
-"""The two sides of an executor: what it is asked to do, and what it may ask of whoever keeps the job."""
+"""The state of one run of a train, and what an executor does with it."""
 
+import asyncio
 import math
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime
-from typing import Protocol
+from enum import Enum, auto
+from typing import Any, NamedTuple, Protocol
 from uuid import UUID
 
 from shunter.admission.options import Options
@@ -16,11 +19,57 @@ from shunter.jobs import Accepted, new_job_id
 from shunter.principal import Principal
 from shunter.train import TrainName
 
+CANCEL_AGAIN_AFTER = 10.0  # Libraries sometimes swallow a cancellation. This leaves a train time to clean up first.
+
+
+class Stop(Enum):
+    CANCEL = auto()
+    TIMEOUT = auto()
+    SHUTDOWN = auto()
+    LEASE = auto()
+
+
+class JunctionCall(NamedTuple):
+    name: str  # with the path of the junctions around it
+    order: int  # 1 for this attempt's first call of the name
+    digest: bytes | None  # of its arguments; a runner of 0.1.0 sends none
+    concurrent: bool  # made from a task or a thread that the train started
+
+
+class Junction(NamedTuple):
+    """The junction that a call was matched to. It has the same occurrence in every attempt."""
+
+    occurrence: int
+    kept: bytes | None = None  # its result, if an earlier attempt finished it
+
+
+class Child(NamedTuple):
+    input: object
+    options: Options
+    has_generated_key: bool = False
+    key_in_0_1: str | None = None  # the idempotency key that an attempt on 0.1.0 would have given it
+
+
+class Enqueuer(Protocol):
+    """What a run needs in order to enqueue."""
+
+    async def enqueue(self, train: TrainName, children: Sequence[Child]) -> Sequence[Accepted | ShunterError]: ...
+
 
 class Run(ABC):
-    """One execution, as `RunContext` reaches it. Its coroutines belong to the event loop that started it."""
+    """One run of a train, in the worker or in another process. Its coroutines belong to `loop`."""
 
-    __slots__ = ()
+    # Defaults live on the class, so that a short job does not pay for setting them.
+    task: asyncio.Task[Any] | None = None  # until the train has stopped
+    started_at: float | None = None  # by the monotonic clock
+    waiting = False  # for a process or a runner
+    stop_reason: Stop | None = None
+    told_to_stop = False  # once the train has been told, what it returns may be incomplete
+    unwritten_progress: tuple[int, int | None] | None = None
+    progress_interval = 0.2
+
+    train: TrainSpec
+    loop: asyncio.AbstractEventLoop
 
     @property
     @abstractmethod
@@ -39,6 +88,16 @@ class Run(ABC):
     def scheduled_at(self) -> datetime: ...
 
     @property
+    @abstractmethod
+    def has_ended(self) -> bool:
+        """Whether the train has returned or raised. Tasks and threads that it left behind may still hold its `ctx`."""
+
+    @property
+    def max_result_bytes(self) -> float:
+        """The cap on a junction's stored result."""
+        return math.inf
+
+    @property
     def must_not_overlap(self) -> bool:
         """Whether a subject or a `concurrency` limit forbids it to go on once its job may be given to another."""
         return False
@@ -47,23 +106,58 @@ class Run(ABC):
         """Seconds until it must stop, unless the lease is renewed first. May be called from any thread."""
         return math.inf
 
-    def note_waiting(self) -> None:  # noqa: B027
+    # Starting and stopping
+
+    def note_waiting(self) -> None:
         """The executor has no place for the train yet. Until `note_started`, its timeout does not run."""
+        self.waiting, self.started_at = True, None
 
-    def note_started(self) -> None:  # noqa: B027
-        pass
+    def note_started(self) -> None:
+        self.waiting, self.started_at = False, time.monotonic()
 
-    @abstractmethod
+    def stop(self, reason: Stop) -> None:
+        """May be called from any thread. The first reason stands."""
+        if self.stop_reason is None:
+            self.stop_reason = reason
+            self.loop.call_soon_threadsafe(self._interrupt)
+
     def check_cancelled(self) -> bool:
-        """Whether the train should stop. Once it has been told so, what it returns may be incomplete."""
+        """Whether the train should stop. An answer of True counts as telling it."""
+        self.told_to_stop |= self.stop_reason is not None
+        return self.told_to_stop
 
-    @abstractmethod
+    def _interrupt(self) -> None:
+        # A train that has not started yet is not cancelled, because `stop_reason` keeps it from starting.
+        if self.task and (self.started_at is not None or self.waiting):
+            self.told_to_stop |= self.train.is_async
+            self.task.cancel()
+            self.loop.call_later(CANCEL_AGAIN_AFTER, self._interrupt)
+
+    # Progress
+
     def report_progress(self, done: int, total: int | None) -> None:
-        """Never blocks, and may be called from any thread."""
+        """Never blocks, and may be called from any thread. Only the latest report of each interval is written."""
+        is_scheduled, self.unwritten_progress = self.unwritten_progress is not None, (done, total)
+        if not is_scheduled:
+            loop = self._progress_loop()
+            loop.call_soon_threadsafe(loop.call_later, self.progress_interval, self.write_progress)
+
+    def write_progress(self) -> None:
+        progress, self.unwritten_progress = self.unwritten_progress, None
+        if progress:
+            self._store_progress(*progress)
+
+    def _progress_loop(self) -> asyncio.AbstractEventLoop:
+        return self.loop
 
     @abstractmethod
-    async def begin_junction(self, name: str, occurrence: int) -> bytes | None:
-        """The stored result, if an earlier attempt finished this junction. Raises CancelledError if it must stop."""
+    def _store_progress(self, done: int, total: int | None) -> None: ...
+
+    # Junctions and children
+
+    @abstractmethod
+    async def begin_junction(self, call: JunctionCall) -> Junction:
+        """Raises CancelledError if the junction would have to run, and the train must stop."""
 
     def inside_junction(self, name: str, occurrence: int) -> AbstractContextManager[object]:
         """Entered around a junction's function, on the thread that calls it."""
@@ -73,12 +167,18 @@ class Run(ABC):
     async def end_junction(self, name: str, occurrence: int, outcome: bytes | Failure) -> None: ...
 
     @abstractmethod
-    async def enqueue(
-        self, train: TrainName, items: Sequence[tuple[object, Options]]
-    ) -> Sequence[Accepted | ShunterError]: ...
+    def name_of(self, train: TrainName) -> str:
+        """The one name of a train, whether it is given by a name or by its definition."""
+
+    @abstractmethod
+    async def enqueue(self, train: TrainName, children: Sequence[Child]) -> Sequence[Accepted | ShunterError]: ...
 
     @abstractmethod
     async def activate(self, schedule: str, input: object) -> Accepted | None: ...
+
+    def traceparent(self, junction: tuple[str, int] | None = None) -> str | None:
+        """With tracing, the W3C `traceparent` of the run's span, or of the span of a junction that is under way."""
+        return None
 
 
 class Executor(Protocol):
@@ -87,11 +187,13 @@ class Executor(Protocol):
 
 
 class DetachedRun(Run):
-    """An execution with no job behind it: junctions are simply called, and progress goes nowhere."""
+    """A run with no job behind it: junctions are simply called, and progress goes nowhere."""
 
-    def __init__(self) -> None:
+    def __init__(self, train: TrainSpec, enqueuer: Enqueuer | None) -> None:
+        self.train = train
+        self.loop = asyncio.get_running_loop()
+        self._enqueuer = enqueuer
         self._id, self._at = new_job_id(), datetime.now(UTC)
-        self.cancelled = False
 
     @property
     def job_id(self) -> UUID:
@@ -109,22 +211,26 @@ class DetachedRun(Run):
     def scheduled_at(self) -> datetime:
         return self._at
 
-    def check_cancelled(self) -> bool:
-        return self.cancelled
+    @property
+    def has_ended(self) -> bool:
+        return self.task is None or self.task.done()
 
-    def report_progress(self, done: int, total: int | None) -> None:
+    def _store_progress(self, done: int, total: int | None) -> None:
         pass
 
-    async def begin_junction(self, name: str, occurrence: int) -> bytes | None:
-        return None
+    async def begin_junction(self, call: JunctionCall) -> Junction:
+        return Junction(call.order)
 
     async def end_junction(self, name: str, occurrence: int, outcome: bytes | Failure) -> None:
         pass
 
-    async def enqueue(
-        self, train: TrainName, items: Sequence[tuple[object, Options]]
-    ) -> Sequence[Accepted | ShunterError]:
-        raise RuntimeError("ctx.enqueue needs Shunter to be running: use `async with app.running()`.")
+    def name_of(self, train: TrainName) -> str:
+        return ""  # It is never retried, so its children may share one count.
+
+    async def enqueue(self, train: TrainName, children: Sequence[Child]) -> Sequence[Accepted | ShunterError]:
+        if self._enqueuer is None:
+            raise RuntimeError("ctx.enqueue needs Shunter to be running: use `async with app.running()`.")
+        return await self._enqueuer.enqueue(train, children)
 
     async def activate(self, schedule: str, input: object) -> Accepted | None:
         raise RuntimeError("Only a schedule's run can activate a dependent.")

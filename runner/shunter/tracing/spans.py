@@ -11,6 +11,7 @@ from opentelemetry.trace import Span, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from shunter.errors import ShunterError
+from shunter.execution.relay.trace_context import current_traceparent as current_traceparent
 
 Attributes = dict[str, str | int]
 
@@ -43,12 +44,6 @@ def mark_failed(failed: Span, kind: str) -> None:
 
 def about(train: str, job_id: UUID) -> Attributes:
     return {"shunter.train": train, "shunter.job.id": str(job_id)}
-
-
-def current_traceparent() -> str | None:
-    headers: dict[str, str] = {}
-    _w3c.inject(headers)
-    return headers.get("traceparent")
 
 
 def context_of(traceparent: str | None) -> Context:

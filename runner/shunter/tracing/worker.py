@@ -9,6 +9,7 @@ from opentelemetry.trace import Span, SpanKind
 
 from shunter.admission.hook import HookRun
 from shunter.execution.failure import Failure
+from shunter.execution.run import Junction, JunctionCall
 from shunter.store.lookup import StoredJob
 from shunter.store.records import NewJob
 from shunter.tracing.spans import about, context_of, current_traceparent, entered, mark_failed, span, tracer
@@ -26,19 +27,23 @@ class TracedAttempt(Attempt):
     def open_junctions(self) -> dict[str, Span]:
         return {}
 
-    async def begin_junction(self, name: str, occurrence: int) -> bytes | None:
-        kept = await super().begin_junction(name, occurrence)
+    async def begin_junction(self, call: JunctionCall) -> Junction:
+        junction, name = await super().begin_junction(call), call.name
         enclosing = max((place for place in self.open_junctions if name.startswith(place)), key=len, default="")
-        junction = tracer.start_span(
+        started = tracer.start_span(
             f"junction {name.removeprefix(enclosing)}",
             trace.set_span_in_context(self.open_junctions.get(enclosing, self.run_span)),
-            attributes={**about(self.job.train, self.job_id), "shunter.junction.replayed": kept is not None},
+            attributes={**about(self.job.train, self.job_id), "shunter.junction.replayed": junction.kept is not None},
         )
-        if kept is None:
-            self.open_junctions[_place(name, occurrence)] = junction
+        if junction.kept is None:
+            self.open_junctions[_place(name, junction.occurrence)] = started
         else:
-            junction.end()
-        return kept
+            started.end()
+        return junction
+
+    def traceparent(self, junction: tuple[str, int] | None = None) -> str | None:
+        with entered(self.open_junctions.get(_place(*junction), self.run_span) if junction else self.run_span):
+            return current_traceparent()
 
     def inside_junction(self, name: str, occurrence: int) -> AbstractContextManager[object]:
         return entered(self.open_junctions.get(_place(name, occurrence), self.run_span))

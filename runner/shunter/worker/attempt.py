@@ -1,60 +1,71 @@
 """One attempt at a job, from its claim until its verdict is stored."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime
-from enum import Enum, auto
-from typing import TYPE_CHECKING, TypeVar
+from typing import Protocol, TypeVar
 from uuid import UUID
 
 from shunter.admission.batch import Result
-from shunter.admission.options import Options
+from shunter.admission.enqueue import Admission
 from shunter.background import OUTAGE_RETRY
 from shunter.catalog import TrainSpec
 from shunter.errors import Unavailable
-from shunter.execution.failure import Failure, failure_of
-from shunter.execution.run import Run
+from shunter.execution.failure import Failure, RunEnded
+from shunter.execution.run import Child, Junction, JunctionCall, Run
+from shunter.execution.run import Stop as Stop
 from shunter.jobs import Accepted, to_datetime
 from shunter.principal import Principal, stored_principal
-from shunter.store.journal import Entry, JunctionEntry, ProgressEntry
+from shunter.settings import Settings
+from shunter.store import Store
+from shunter.store.journal import Entry, Fence, JunctionEntry, ProgressEntry
+from shunter.store.open_transactions import refuse_second_writer
 from shunter.store.records import Claimed, Verdict
 from shunter.train import TrainName
 from shunter.worker.children import as_parent, enqueue_children
-
-if TYPE_CHECKING:
-    from shunter.worker.loop import Worker
+from shunter.worker.junctions import JunctionMatcher
 
 T = TypeVar("T")
 
-_PROGRESS_INTERVAL = 0.2
-_CANCEL_AGAIN_AFTER = 10.0  # time to clean up; libraries do swallow a cancellation now and then
+
+class _Lease(Protocol):
+    @property
+    def left(self) -> float: ...
 
 
-class Stop(Enum):
-    CANCEL = auto()
-    TIMEOUT = auto()
-    SHUTDOWN = auto()
-    LEASE = auto()
+class _Schedules(Protocol):
+    async def activate(self, name: str, input: object, by: UUID, /) -> Accepted | None: ...
+
+
+class AttemptDependencies(Protocol):
+    """What all the attempts of one worker use."""
+
+    @property
+    def loop(self) -> asyncio.AbstractEventLoop: ...
+    @property
+    def settings(self) -> Settings: ...
+    @property
+    def store(self) -> Store: ...
+    @property
+    def admission(self) -> Admission: ...
+    @property
+    def schedules(self) -> _Schedules: ...
+    @property
+    def lease(self) -> _Lease: ...
 
 
 class Attempt(Run):
-    # Defaults live on the class, so that a short job pays for none of them.
-    task: asyncio.Task[None] | None = None  # until the train has stopped
-    started_at: float | None = None  # by the monotonic clock
-    stop_reason: Stop | None = None
-    told_to_stop = False
-    waiting = False  # for a process or a runner
-    verdict: Verdict
+    verdict: Verdict  # set as soon as the train has stopped
     exception: BaseException | None = None
     direct = False
     settlement: asyncio.Future[Verdict | Unavailable | None] | None = None
-    unwritten_progress: tuple[int, int | None] | None = None
-    last_write: asyncio.Future[bool | None] | None = None  # to the journal, which writes in order
-    _kept_junctions: dict[tuple[str, int], bytes] | None = None
+    last_write: asyncio.Future[None] | None = None  # while writes are under way; the verdict waits for them
+    _writes_under_way = 0
+    _matcher: JunctionMatcher | None = None
 
-    def __init__(self, worker: "Worker", train: TrainSpec, job: Claimed) -> None:
-        self._worker = worker
+    def __init__(self, dependencies: AttemptDependencies, train: TrainSpec, job: Claimed) -> None:
+        self._uses = dependencies
+        self.loop = dependencies.loop
         self.train = train
         self.job = job
 
@@ -75,27 +86,19 @@ class Attempt(Run):
         return to_datetime(self.job.scheduled_at)
 
     @property
+    def has_ended(self) -> bool:
+        return hasattr(self, "verdict")
+
+    @property
+    def max_result_bytes(self) -> int:
+        return self._uses.settings.max_request_body_bytes
+
+    @property
     def must_not_overlap(self) -> bool:
         return self.job.keyed or self.train.policy.concurrency is not None
 
     def lease_left(self) -> float:
-        return 0 if self.stop_reason is Stop.LEASE else self._worker.lease.left
-
-    def note_waiting(self) -> None:
-        self.waiting, self.started_at = True, None
-
-    def note_started(self) -> None:
-        self.waiting, self.started_at = False, time.monotonic()
-
-    def stop(self, reason: Stop) -> None:
-        """May be called from any thread. The first reason stands."""
-        if self.stop_reason is None:
-            self.stop_reason = reason
-            self._worker.loop.call_soon_threadsafe(self._interrupt)
-
-    def check_cancelled(self) -> bool:
-        self.told_to_stop = self.stop_reason is not None
-        return self.told_to_stop
+        return 0 if self.stop_reason is Stop.LEASE else self._uses.lease.left
 
     async def settled(self) -> Verdict | None:
         """For a direct run: its verdict once that is stored, or None if another got there first."""
@@ -104,72 +107,87 @@ class Attempt(Run):
             raise Unavailable(result.detail)
         return result
 
-    def report_progress(self, done: int, total: int | None) -> None:
-        write_is_due, self.unwritten_progress = self.unwritten_progress is not None, (done, total)
-        if not write_is_due:
-            loop = self._worker.loop
-            loop.call_soon_threadsafe(loop.call_later, _PROGRESS_INTERVAL, self.write_progress)
-
-    def write_progress(self) -> None:
-        """An outage may lose it."""
-        progress, self.unwritten_progress = self.unwritten_progress, None
-        if progress:
-            self._write(ProgressEntry(self.job.seq, self.attempt, *progress))
-
-    async def begin_junction(self, name: str, occurrence: int) -> bytes | None:
-        journal = self._worker.store.journal
-        if self._kept_junctions is None and self.attempt > 1:
-            self._kept_junctions = await self._patiently(lambda: journal.finished_junctions(self.job.seq))
-        if self._kept_junctions and (kept := self._kept_junctions.pop((name, occurrence), None)) is not None:
-            return kept
-        if self.stop_reason is None:
-            await self._record(JunctionEntry(self.job.seq, self.attempt, name, occurrence))
-        if self.check_cancelled():
-            raise asyncio.CancelledError
-        return None
+    async def begin_junction(self, call: JunctionCall) -> Junction:
+        if self._matcher is None:
+            journal = self._uses.store.journal
+            earlier = await self._despite_outages(lambda: journal.earlier(self._fence)) if self.attempt > 1 else ()
+            self._matcher = self._matcher or JunctionMatcher(earlier)  # another call may have made it meanwhile
+        junction = await self._matcher.match(call)
+        if junction.kept is None:
+            if self.stop_reason is None:
+                await self._record(JunctionEntry(self._fence, call.name, junction.occurrence, call.digest))
+            if self.check_cancelled():
+                raise asyncio.CancelledError
+        return junction
 
     async def end_junction(self, name: str, occurrence: int, outcome: bytes | Failure) -> None:
-        place = (self.job.seq, self.attempt, name, occurrence)
+        entry = JunctionEntry(self._fence, name, occurrence)
         if isinstance(outcome, Failure):
-            text = outcome.type and f"{outcome.type}: {outcome.text}"
-            await self._record(JunctionEntry(*place, None, outcome.message if outcome.final else "It failed.", text))
-        elif len(outcome) > (limit := self._worker.settings.max_request_body_bytes):
-            error = ValueError(f"The result of the junction {name} is over the {limit} bytes that can be kept.")
-            await self.end_junction(name, occurrence, failure_of(error))
-            raise error
+            message = outcome.message if outcome.final else "It failed."
+            entry = entry._replace(error_message=message, error_text=outcome.type and f"{outcome.type}: {outcome.text}")
         else:
-            await self._record(JunctionEntry(*place, outcome))
+            entry = entry._replace(result=outcome)
+        await self._record(entry)
 
-    async def enqueue(self, train: TrainName, items: Sequence[tuple[object, Options]]) -> list[Result]:
+    def name_of(self, train: TrainName) -> str:
+        return self._uses.admission.catalog.name_of(train)
+
+    async def enqueue(self, train: TrainName, children: Sequence[Child]) -> list[Result]:
         caller = as_parent(self.principal, self.job_id, self.job.traceparent)
-        return await enqueue_children(self._worker.admission, train, items, caller, self._patiently)
+        return await self._before_verdict(lambda: enqueue_children(self._uses.admission, train, children, caller))
 
     async def activate(self, schedule: str, input: object) -> Accepted | None:
-        return await self._patiently(lambda: self._worker.schedules.activate(schedule, input, self.job_id))
+        return await self._before_verdict(lambda: self._uses.schedules.activate(schedule, input, self.job_id))
 
-    async def _patiently(self, action: Callable[[], Awaitable[T]]) -> T:
-        """Wait out an outage, unless told to stop: a thread that waits here cannot be interrupted any other way."""
-        while True:
+    @property
+    def _fence(self) -> Fence:
+        return Fence(self.job.seq, self.job_id, self.job.attempt)
+
+    def _store_progress(self, done: int, total: int | None) -> None:
+        self._write(ProgressEntry(self._fence, done, total))  # It is not tried again, so an outage may lose it.
+
+    async def _record(self, entry: JunctionEntry) -> None:
+        cancel_requested = await self._despite_outages(lambda: asyncio.shield(self._write(entry)))
+        if cancel_requested is not False:
+            self.stop(Stop.CANCEL if cancel_requested else Stop.LEASE)
+
+    def _write(self, entry: Entry) -> asyncio.Future[bool | None]:
+        def on_done(write: asyncio.Future[bool | None]) -> None:
+            self._end_write()
+            if not write.cancelled():
+                write.exception()  # marks an error as seen, since nobody may be waiting for it
+
+        write = self._uses.store.journal.record(entry)
+        self._begin_write()
+        write.add_done_callback(on_done)
+        return write
+
+    async def _before_verdict(self, action: Callable[[], Awaitable[T]]) -> T:
+        """If the train returns while a task of its own is in this write, the job does not end until the write has."""
+        self._begin_write()
+        try:
+            return await self._despite_outages(action)
+        finally:
+            self._end_write()
+
+    def _begin_write(self) -> None:
+        self._writes_under_way += 1
+        self.last_write = self.last_write or self.loop.create_future()
+
+    def _end_write(self) -> None:
+        self._writes_under_way -= 1
+        if self.last_write and not self._writes_under_way:
+            self.last_write.set_result(None)
+            self.last_write = None
+
+    async def _despite_outages(self, action: Callable[[], Awaitable[T]]) -> T:
+        """It gives up when the train must stop, because a thread that waits here cannot be interrupted otherwise."""
+        while not self.has_ended:
             try:
                 return await action()
             except Unavailable:
                 if self.check_cancelled():
                     raise asyncio.CancelledError from None
+                refuse_second_writer()  # another task of the train may have taken SQLite's write lock since
                 await asyncio.sleep(OUTAGE_RETRY)
-
-    def _write(self, entry: Entry) -> asyncio.Future[bool | None]:
-        self.last_write = self._worker.store.journal.record(entry)
-        self.last_write.add_done_callback(lambda done: done.exception())  # nobody may be left to look
-        return self.last_write
-
-    async def _record(self, entry: JunctionEntry) -> None:
-        cancel_requested = await self._patiently(lambda: asyncio.shield(self._write(entry)))
-        if cancel_requested is not False:
-            self.stop(Stop.CANCEL if cancel_requested else Stop.LEASE)
-
-    def _interrupt(self) -> None:
-        # One that has not started yet sees the reason when it does.
-        if self.task and (self.started_at is not None or self.waiting):
-            self.told_to_stop |= self.train.is_async
-            self.task.cancel()
-            self._worker.loop.call_later(_CANCEL_AGAIN_AFTER, self._interrupt)
+        raise RunEnded

@@ -1,48 +1,62 @@
 """The jobs that a run enqueues. They are trusted, commit at once, and wait out a database outage."""
 
-from collections.abc import Awaitable, Callable, Sequence
+import asyncio
+from collections.abc import Sequence
+from functools import partial
 from uuid import UUID
 
 from shunter.admission.batch import Result, enqueue_batch
+from shunter.admission.draft import key_digest
 from shunter.admission.enqueue import Admission
 from shunter.admission.options import Options
 from shunter.background import despite_outages
-from shunter.errors import Unavailable
-from shunter.execution.run import DetachedRun
+from shunter.errors import IdempotencyConflict, Unavailable
+from shunter.execution.run import Child
+from shunter.jobs import Accepted
 from shunter.principal import Caller, Principal, TrustedScope
 from shunter.train import TrainName
 
 
 async def enqueue_children(
-    admission: Admission,
-    train: TrainName,
-    items: Sequence[tuple[object, Options]],
-    caller: Caller,
-    patiently: Callable[[Callable[[], Awaitable[list[Result]]]], Awaitable[list[Result]]] = despite_outages,
+    admission: Admission, train: TrainName, children: Sequence[Child], caller: Caller
 ) -> list[Result]:
-    """Every item has an idempotency key, so all can be sent again."""
+    """Raises Unavailable in an outage. Every child has an idempotency key, so all can be sent again."""
     with admission.counting_refusals(train):
         spec = await admission.find(train, caller)
+    items = [(child.input, child.options) for child in children]
+    if caller.principal and any(child.key_in_0_1 for child in children):
+        options = await asyncio.gather(
+            *map(partial(_options_after_0_1, admission, caller.principal, spec.name), children)
+        )
+        items = [(child.input, own) for child, own in zip(children, options, strict=True)]
 
-    async def enqueue() -> list[Result]:
-        answers = await enqueue_batch(admission, spec, items, caller)
-        if any(isinstance(answer, Unavailable) for answer in answers):
+    results = await enqueue_batch(admission, spec, items, caller)
+    for position, result in enumerate(results):
+        if isinstance(result, Unavailable):
             raise Unavailable
-        return answers
+        # A generated key covers the whole input but its generated defaults, so the earlier job is the same child.
+        if isinstance(result, IdempotencyConflict) and children[position].has_generated_key and result.job_id:
+            earlier = await admission.store.lookup.by_id(result.job_id)
+            results[position] = Accepted(result.job_id, earlier.state) if earlier else result
+    return results
 
-    return await patiently(enqueue)
+
+async def _options_after_0_1(admission: Admission, owner: Principal, train: str, child: Child) -> Options:
+    """A child that an attempt on 0.1.0 has made keeps the key that it was given then."""
+    if child.key_in_0_1 and await admission.store.lookup.by_key(key_digest(owner.id, train, child.key_in_0_1)):
+        return child.options._replace(idempotency_key=child.key_in_0_1)
+    return child.options
 
 
 def as_parent(principal: Principal | None, job_id: UUID | None, traceparent: str | None = None) -> Caller:
     return Caller(principal, TrustedScope(), job_id, traceparent)
 
 
-class DetachedParent(DetachedRun):
-    """What `app.bus.run` gives a train while Shunter is running."""
+class DetachedParent:
+    """Enqueues for a train that `app.bus.run` runs, and that therefore has no job."""
 
     def __init__(self, admission: Admission) -> None:
-        super().__init__()
         self._admission = admission
 
-    async def enqueue(self, train: TrainName, items: Sequence[tuple[object, Options]]) -> list[Result]:
-        return await enqueue_children(self._admission, train, items, as_parent(None, None))
+    async def enqueue(self, train: TrainName, children: Sequence[Child]) -> list[Result]:
+        return await despite_outages(lambda: enqueue_children(self._admission, train, children, as_parent(None, None)))

@@ -13,15 +13,16 @@ from contextlib import ExitStack, suppress
 from shunter.errors import ConfigurationError
 from shunter.execution.failure import Failed, Failure
 from shunter.execution.process.pipe import Pipe
-from shunter.execution.relay.keeper import Keeper
 from shunter.execution.relay.messages import Message, Ready
+from shunter.execution.relay.worker_end import WorkerEnd
 from shunter.jobs import ErrorCode
 
 _LONGEST_START = 600.0
 _TIME_TO_LEAVE = 5.0
 # It starts from the worker's own import path, which may be what finds Shunter.
 _PROGRAM = (
-    "import sys; sys.path[:] = sys.argv[2:]; from shunter.execution.process.child import main; main(int(sys.argv[1]))"
+    "import sys; sys.path[:] = sys.argv[3:]; from shunter import App; "
+    "from shunter.execution.process.child import main; main(App, int(sys.argv[1]), int(sys.argv[2]))"
 )
 
 
@@ -31,35 +32,42 @@ class PoolProcess:
     It has a session of its own, so the terminal's Ctrl-C passes it by and a kill takes its own children with it.
     """
 
-    def __init__(self, recipe: bytes) -> None:
-        self.keeper: Keeper | None = None
+    def __init__(self, import_plan: bytes) -> None:
+        self.job: WorkerEnd | None = None
         self.killed = False
         self._loop = asyncio.get_running_loop()
         self.problem: asyncio.Future[str | None] = self._loop.create_future()  # None once it is ready
         self.exited: asyncio.Future[None] = self._loop.create_future()
-        self.pipe = Pipe(self._hear, lambda: self._loop.call_later(_TIME_TO_LEAVE, self.kill))
+        self.jobs = Pipe(self._on_message, lambda: None)  # child.py says why there are two
+        self.calls = Pipe(self._on_message, lambda: self._loop.call_later(_TIME_TO_LEAVE, self.kill))
         with ExitStack() as given, ExitStack() as kept:
-            ours, theirs = socket.socketpair()
-            watched, lifeline = socket.socketpair()
+            our_jobs, their_jobs = socket.socketpair()
+            our_calls, their_calls = socket.socketpair()
+            watched, held = socket.socketpair()
             stdin = given.enter_context(tempfile.TemporaryFile())
-            for stack, end in ((kept, ours), (kept, lifeline), (given, theirs), (given, watched)):
-                stack.enter_context(end)
-            stdin.write(recipe)
+            for end in (our_jobs, our_calls, held):
+                kept.enter_context(end)
+            passed = [given.enter_context(end).fileno() for end in (their_jobs, their_calls, watched)]
+            stdin.write(import_plan)
             stdin.seek(0)
             self._popen = subprocess.Popen(
-                [sys.executable, "-u", "-c", _PROGRAM, str(theirs.fileno()), *map(str, sys.path)],
+                [sys.executable, "-u", "-c", _PROGRAM, *map(str, (*passed[:2], *sys.path))],
                 stdin=stdin,
-                pass_fds=(theirs.fileno(), watched.fileno()),
+                pass_fds=passed,
                 start_new_session=True,
             )
             _kill_on_hang_up(watched, self._popen.pid)
             kept.pop_all()
-        threading.Thread(target=self._reap, args=(lifeline,), name="shunter-pool", daemon=True).start()
-        self._keeping = self._loop.create_task(self._keep(ours))
+        threading.Thread(target=self._reap, args=(held,), name="shunter-pool", daemon=True).start()
+        self._supervising = self._loop.create_task(self._supervise(our_jobs, our_calls))
 
     @property
     def is_alive(self) -> bool:
         return not self.killed and self._popen.returncode is None
+
+    @property
+    def is_ready(self) -> bool:
+        return self.problem.done() and self.is_alive
 
     async def ready(self) -> None:
         if problem := await asyncio.shield(self.problem):
@@ -72,39 +80,41 @@ class PoolProcess:
 
     async def close(self) -> None:
         """An idle one gets a moment for the app's shutdown callbacks."""
-        if self.problem.done() and self.is_alive and not self.keeper:
-            self.pipe.close()
+        if self.is_ready and not self.job:
+            self.calls.close()
         else:
             self.kill()
-        await asyncio.wait([self._keeping])
+        await asyncio.wait([self._supervising])
 
-    async def _keep(self, ours: socket.socket) -> None:
+    async def _supervise(self, jobs: socket.socket, calls: socket.socket) -> None:
         """Being a task, it also ends the process when `asyncio.run` ends without the pool having been closed."""
         too_slow = self._loop.call_later(_LONGEST_START, self._fail, f"it was not ready in {_LONGEST_START:g} s.")
         self.problem.add_done_callback(lambda _: too_slow.cancel())
-        await self.pipe.open(ours)
+        await self.calls.open(calls)  # first, since `Ready` on the other pipe lets a job use both
+        await self.jobs.open(jobs)
         try:
             await asyncio.shield(self.exited)
         finally:
             self.kill()
-            self.pipe.close()
+            self.jobs.close()
+            self.calls.close()
 
-    def _hear(self, message: Message) -> None:
+    def _on_message(self, message: Message) -> None:
         if isinstance(message, Ready):
             if message.problem:
                 self._fail(message.problem)
             elif not self.problem.done():
                 self.problem.set_result(None)
-        elif self.keeper:
-            self.keeper.hear(message)
+        elif self.job:
+            self.job.receive(message)
 
     def _fail(self, problem: str) -> None:
         if not self.problem.done():
             self.problem.set_result(problem)
             self.kill()
 
-    def _reap(self, lifeline: socket.socket) -> None:
-        with lifeline:
+    def _reap(self, held: socket.socket) -> None:
+        with held:
             status = self._popen.wait()
             self._kill_group()
         with suppress(RuntimeError):  # the loop has closed
@@ -113,9 +123,9 @@ class PoolProcess:
     def _on_exit(self, status: int) -> None:
         how = f"exited with status {status}" if status >= 0 else f"was ended by signal {-status} ({_name_of(-status)})"
         self._fail(f"it {how}.")
-        if self.keeper:
+        if self.job:
             text = f"The train's process {how}."
-            self.keeper.lose(Failed(Failure(ErrorCode.TRAIN_FAILED, "The train failed.", "ProcessDied", text, text)))
+            self.job.fail(Failed(Failure(ErrorCode.TRAIN_FAILED, "The train failed.", "ProcessDied", text, text)))
         self.exited.set_result(None)
 
     def _kill_group(self) -> None:

@@ -13,8 +13,8 @@ _HEADER = 4
 class Pipe(asyncio.Protocol):
     _transport: asyncio.Transport
 
-    def __init__(self, hear: Callable[[Message], object], on_close: Callable[[], object]) -> None:
-        self._hear = hear
+    def __init__(self, on_message: Callable[[Message], object], on_close: Callable[[], object]) -> None:
+        self._on_message = on_message
         self._on_close = on_close
         self._unread = bytearray()
 
@@ -38,7 +38,7 @@ class Pipe(asyncio.Protocol):
         while len(unread) >= (end := _HEADER + int.from_bytes(unread[:_HEADER])):
             message = decode(unread[_HEADER:end])
             del unread[:end]
-            self._hear(message)
+            self._on_message(message)
 
     def connection_lost(self, error: Exception | None) -> None:
         self._on_close()

@@ -4,22 +4,19 @@ import os
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 
 from shunter.catalog import TrainSpec
 from shunter.errors import ConfigurationError
 from shunter.execution.failure import NotDelivered
+from shunter.execution.host import Host
+from shunter.execution.process.app_import import plan_import
 from shunter.execution.process.handle import PoolProcess
-from shunter.execution.process.recipe import recipe_for
-from shunter.execution.relay.keeper import Keeper, despite_cancels, start_of
 from shunter.execution.relay.messages import encode
+from shunter.execution.relay.worker_end import WorkerEnd, start_message
 from shunter.execution.run import Run
 from shunter.settings import Settings
-
-if TYPE_CHECKING:
-    from shunter.app import App
 
 _TIME_TO_STOP = 0.25  # between telling a train to stop and killing its process
 _MOST_AT_START_UP = 4  # a container with little memory may see all of its host's CPUs
@@ -40,11 +37,11 @@ def pool_size(settings: Settings) -> int:
 class ProcessPool:
     """It belongs to the event loop that made it. A process, once started, stays until it is killed or dies."""
 
-    def __init__(self, app: "App") -> None:
+    def __init__(self, app: Host) -> None:
         self.size = pool_size(app.settings)
         self.loop = asyncio.get_running_loop()
         self._app = app
-        self._recipe = msgspec.msgpack.encode(recipe_for(app))
+        self._import_plan = msgspec.msgpack.encode(plan_import(app))
         self._turns = asyncio.Semaphore(self.size)
         self._processes: set[PoolProcess] = set()
         self._idle: list[PoolProcess] = []
@@ -60,17 +57,19 @@ class ProcessPool:
     async def execute(self, train: TrainSpec, stored_input: bytes, run: Run) -> bytes:
         run.note_waiting()
         async with self._turns:
-            process = await self._take()
+            process = self._idle.pop() if self._idle and self._idle[-1].is_ready else await self._take()
             run.note_started()
-            keeper = process.keeper = Keeper(run, self._app.trains, process.pipe.send)
+            job = process.job = WorkerEnd(run, self._app.trains, process.calls.send)
             try:
-                process.pipe.send(encode(start_of(train, stored_input, run, self._app.settings)))
-                return await keeper.output(on_stop=lambda: self.loop.call_later(_TIME_TO_STOP, process.kill))
+                process.jobs.send(encode(start_message(train, stored_input, run, self._app.settings)))
+                return await job.output(on_stop=lambda: self.loop.call_later(_TIME_TO_STOP, process.kill))
             finally:
-                if keeper.stopping:  # even if the train has returned, its threads and children may not have
+                if job.stopping:  # even if the train has returned, its threads and children may not have
                     process.kill()
-                    await despite_cancels(process.exited)
-                process.keeper = None
+                    while not process.exited.done():
+                        with suppress(asyncio.CancelledError):
+                            await asyncio.wait([process.exited])
+                process.job = None
                 self._give_back(process)
 
     async def close(self) -> None:
@@ -97,7 +96,7 @@ class ProcessPool:
                 self._idle.append(self._start())
 
     def _start(self) -> PoolProcess:
-        process = PoolProcess(self._recipe)
+        process = PoolProcess(self._import_plan)
         self._processes.add(process)
         process.exited.add_done_callback(lambda _: self._processes.discard(process))
         return process

@@ -1,4 +1,7 @@
-"""What the two ends of a relayed run say. It is MessagePack, read against these types and never unpickled."""
+"""What the two ends of a relayed run send. It is MessagePack, read against these types and never unpickled.
+
+A reader ignores fields that it does not know. Give a new field a default, and neighbouring releases work together.
+"""
 
 from datetime import datetime
 from uuid import UUID
@@ -19,12 +22,14 @@ class Input(msgspec.Struct, array_like=True):
     of_train: str | None = None
 
 
-class Child(msgspec.Struct, array_like=True):
+class PackedChild(msgspec.Struct, array_like=True):
     input: Input
     priority: int
     scheduled_at: float | None
     delay: float
     idempotency_key: bytes | None
+    has_generated_key: bool = False
+    key_in_0_1: str | None = None
 
 
 class Raised(_Message):
@@ -33,6 +38,7 @@ class Raised(_Message):
     job_id: UUID | None = None
     fields: list[FieldError] = []
     too_large: tuple[str, int, int] | None = None
+    mismatch: Failure | None = None
 
 
 class Enqueued(_Message):
@@ -40,7 +46,7 @@ class Enqueued(_Message):
     state: State
 
 
-# From the keeper
+# From the worker
 
 
 class Start(_Message):
@@ -53,7 +59,9 @@ class Start(_Message):
     scheduled_at: datetime
     timeout: float
     max_input_bytes: int
-    max_result_bytes: int
+    max_result_bytes: int  # for a junction's result and a call, which a runner may cap more tightly than the output
+    max_output_bytes: int | None = None
+    traceparent: str | None = None
 
 
 class Stop(_Message):
@@ -65,6 +73,8 @@ class Answer(_Message):
     kept: bytes | None = None
     jobs: list[Enqueued | Raised] = []
     raised: Raised | None = None
+    occurrence: int | None = None  # of the junction that was begun
+    traceparent: str | None = None  # of that junction's span
 
 
 # From the train
@@ -78,7 +88,9 @@ class Progress(_Message):
 class BeginJunction(_Message):
     call: int
     name: str
-    occurrence: int
+    occurrence: int  # by the order of this attempt's calls
+    digest: bytes | None = None
+    concurrent: bool = False
 
 
 class EndJunction(_Message):
@@ -91,7 +103,8 @@ class EndJunction(_Message):
 class Enqueue(_Message):
     call: int
     train: str
-    children: list[Child]
+    children: list[PackedChild]
+    traceparent: str | None = None
 
 
 class Activate(_Message):

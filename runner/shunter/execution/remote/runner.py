@@ -7,12 +7,13 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from shunter.app import App
+from shunter import hard_exit
 from shunter.errors import ConfigurationError, Unauthenticated, Unavailable
+from shunter.execution.bus import ExecutingHost
 from shunter.execution.relay.messages import GaveUp, Hello, Permit, Ping, Start, encode
-from shunter.execution.relay.relayed import RelayedRun
+from shunter.execution.relay.train_end import RelayedRun
 from shunter.execution.remote import key_bytes, signing
-from shunter.worker.lease import EXIT_UNSTOPPABLE
+from shunter.execution.run import Stop
 
 log = logging.getLogger("shunter.runner")
 
@@ -25,7 +26,7 @@ _HEALTH_PATIENCE = 0.5
 
 
 class Runner:
-    def __init__(self, app: App, train_loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(self, app: ExecutingHost, train_loop: asyncio.AbstractEventLoop) -> None:
         if not (key := key_bytes(app.settings.runner_key)):
             raise ConfigurationError(
                 "A runner needs a key. Set SHUNTER_RUNNER_KEY, for example to what `openssl rand -hex 32` prints."
@@ -33,27 +34,27 @@ class Runner:
         self.app = app
         self.train_loop = train_loop
         self.ready = False
-        self._doorman = signing.Doorman(key)
-        self._visits: dict[_Visit, asyncio.Future[None]] = {}
+        self._verifier = signing.OpeningVerifier(key)
+        self._connections: dict[_Connection, asyncio.Future[None]] = {}
 
-    def admit(self, signature: str | None) -> signing.Seal:
-        seal = self._doorman.admit(signature)
+    def admit(self, signature: str | None) -> signing.FrameSigner:
+        signer = self._verifier.admit(signature)
         if not self.ready:
             raise Unavailable("The runner is starting or stopping.")
-        return seal
+        return signer
 
-    async def serve(self, seal: signing.Seal, receive: Receive, send: Send) -> None:
+    async def serve(self, signer: signing.FrameSigner, receive: Receive, send: Send) -> None:
         """One connection, until its train has really stopped."""
-        visit = _Visit(self, seal, receive, send)
-        self._visits[visit] = asyncio.get_running_loop().create_future()
+        connection = _Connection(self, signer, receive, send)
+        self._connections[connection] = asyncio.get_running_loop().create_future()
         try:
-            await visit.serve()
+            await connection.serve()
         finally:
-            self._visits.pop(visit).set_result(None)
+            self._connections.pop(connection).set_result(None)
 
     async def is_healthy(self) -> bool:
         """False once a train has kept the event loop blocked past its timeout."""
-        if not any(visit.is_overdue for visit in self._visits):
+        if not any(connection.is_overdue for connection in self._connections):
             return True
         turn = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(asyncio.sleep(0), self.train_loop))
         return bool((await asyncio.wait([turn], timeout=_HEALTH_PATIENCE))[0])
@@ -62,20 +63,20 @@ class Runner:
         """Take no more work, give the running trains their grace and stop the rest. False if some would not stop."""
         self.ready = False
         await self._until_idle(self.app.settings.shutdown_grace)
-        for visit in self._visits:
-            visit.give_up(shutting_down=True)
+        for connection in self._connections:
+            connection.give_up(shutting_down=True)
         await self._until_idle(_TIME_TO_STOP)
-        return not self._visits
+        return not self._connections
 
     async def _until_idle(self, timeout: float) -> None:
-        if self._visits:
-            await asyncio.wait(self._visits.values(), timeout=timeout)
+        if self._connections:
+            await asyncio.wait(self._connections.values(), timeout=timeout)
 
 
-class _Visit:
-    def __init__(self, runner: Runner, seal: signing.Seal, receive: Receive, send: Send) -> None:
+class _Connection:
+    def __init__(self, runner: Runner, signer: signing.FrameSigner, receive: Receive, send: Send) -> None:
         self._runner = runner
-        self._seal = seal
+        self._signer = signer
         self._receive = receive
         self._send = send
         self._outbox: asyncio.Queue[bytes | None] = asyncio.Queue()
@@ -91,7 +92,7 @@ class _Visit:
     async def serve(self) -> None:
         try:
             async with asyncio.timeout(_TIME_TO_BEGIN):
-                permit, start = await self._greet()
+                permit, start = await self._handshake()
         except (ConnectionError, TimeoutError):
             return
         except Unauthenticated as refusal:
@@ -99,16 +100,20 @@ class _Visit:
             return
         app = self._runner.app
         run = self._run = RelayedRun(start, app.trains, self._outbox.put_nowait, self._runner.train_loop)
-        self._heed(run, permit)
+        self._apply_permit(run, permit)
         if self._gave_up or permit.stop_at <= time.monotonic():
             self.give_up(shutting_down=False)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._write())
             helpers = tasks.create_task(self._read(run)), tasks.create_task(self._ping(permit.ping_every))
-            ended = await run.begin(app.bus)
+            execution = run.execute(app.bus.executor_here)
+            try:
+                ended = await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(execution, run.loop))
+            finally:
+                self._cancel_deadlines()
+            run.finish()
             for helper in helpers:
                 helper.cancel()
-            self._lift_deadlines()
             # A train that finished without ever learning of the stop has a result that counts.
             unfinished = ended.told_to_stop or not isinstance(ended.outcome, bytes)
             self._outbox.put_nowait(encode(self._gave_up if self._gave_up and unfinished else ended))
@@ -117,14 +122,14 @@ class _Visit:
     def give_up(self, shutting_down: bool) -> None:
         self._gave_up = self._gave_up or GaveUp(shutting_down)
         if self._run:
-            self._run.stop()
+            self._run.stop(Stop.SHUTDOWN if shutting_down else Stop.LEASE)
 
-    async def _greet(self) -> tuple[Permit, Start]:
+    async def _handshake(self) -> tuple[Permit, Start]:
         app = self._runner.app
         hello = Hello(signing.new_nonce(), time.monotonic(), list(app.trains), app.settings.max_request_body_bytes)
-        await self._send(self._seal.sign(encode(hello)))
-        self._seal.bind(hello)
-        permit, start = [self._seal.check(await self._receive()) for _ in range(2)]
+        await self._send(self._signer.sign(encode(hello)))
+        self._signer.bind(hello)
+        permit, start = [self._signer.check(await self._receive()) for _ in range(2)]
         if not (isinstance(permit, Permit) and isinstance(start, Start)):
             raise Unauthenticated("It did not begin with a permit and a start.")
         return permit, start
@@ -132,34 +137,37 @@ class _Visit:
     async def _read(self, run: RelayedRun) -> None:
         try:
             while True:
-                message = self._seal.check(await self._receive())
+                message = self._signer.check(await self._receive())
                 if isinstance(message, Permit):
-                    self._heed(run, message)
+                    self._apply_permit(run, message)
                 else:
-                    run.hear(message)
+                    run.receive(message)
         except (ConnectionError, Unauthenticated) as error:
             self._abandon(run, str(error))
 
     async def _write(self) -> None:
         with suppress(ConnectionError):  # the reader finds out too
             while (body := await self._outbox.get()) is not None:
-                await self._send(self._seal.sign(body))
+                await self._send(self._signer.sign(body))
 
     async def _ping(self, every: float) -> None:
         while True:
             await asyncio.sleep(every)
             self._outbox.put_nowait(encode(Ping(time.monotonic())))
 
-    def _heed(self, run: RelayedRun, permit: Permit) -> None:
-        self._lift_deadlines()
+    def _apply_permit(self, run: RelayedRun, permit: Permit) -> None:
+        self._cancel_deadlines()
         loop, now = asyncio.get_running_loop(), time.monotonic()
         self._deadlines = [loop.call_later(permit.stop_at - now, self._abandon, run, "Its permit ran out.")]
         if permit.exit_at is not None:
             self._deadlines.append(loop.call_later(permit.exit_at - now, self._exit, run))
+            # The timer above needs the GIL, which a train may hold. This one does not, and comes a moment later.
+            hard_exit.arm(self, permit.exit_at + permit.ping_every / 5)
 
-    def _lift_deadlines(self) -> None:
+    def _cancel_deadlines(self) -> None:
         for deadline in self._deadlines:
             deadline.cancel()
+        hard_exit.disarm(self)
 
     def _abandon(self, run: RelayedRun, why: str) -> None:
         if not self._gave_up:
@@ -168,5 +176,5 @@ class _Visit:
         run.abandon()
 
     def _exit(self, run: RelayedRun) -> None:
-        log.critical("Exiting: job %s of %s holds a subject and did not stop in time.", run.job_id, run.start.train)
-        os._exit(EXIT_UNSTOPPABLE)
+        log.critical("Exiting: job %s of %s must not overlap and did not stop in time.", run.job_id, run.start.train)
+        os._exit(70)

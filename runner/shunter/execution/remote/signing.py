@@ -40,15 +40,15 @@ def _verify(given: bytes, key: bytes, purpose: str, at: int, nonce: str, body: b
         raise Unauthenticated(f"The signature is stale. The clocks must agree within {TOLERANCE} s.")
 
 
-class Doorman:
-    """Lets each opening in once. It remembers a nonce for as long as its signature is fresh."""
+class OpeningVerifier:
+    """Accepts each opening request once. It remembers a nonce for as long as its signature is fresh."""
 
     def __init__(self, key: bytes) -> None:
         self._key = key
         self._seen: set[str] = set()
         self._by_age: list[tuple[int, str]] = []
 
-    def admit(self, header: str | None) -> "Seal":
+    def admit(self, header: str | None) -> "FrameSigner":
         if not (parts := _OPENING.fullmatch(header or "")):
             raise Unauthenticated("The request is not signed.")
         at, nonce = int(parts[1]), parts[2]
@@ -59,10 +59,10 @@ class Doorman:
             raise Unauthenticated("The request has been seen before.")
         self._seen.add(nonce)
         heapq.heappush(self._by_age, (at, nonce))
-        return Seal(self._key, nonce, signs=ANSWER)
+        return FrameSigner(self._key, nonce, signs=ANSWER)
 
 
-class Seal:
+class FrameSigner:
     """Signs and checks the frames of one connection.
 
     A frame's nonce is the worker's, the runner's and the frame's number, so it fits nowhere but in its own place:
@@ -94,3 +94,6 @@ class Seal:
         except msgspec.DecodeError as error:
             raise Unauthenticated(f"The message is from another version of Shunter: {error}") from None
         return message
+
+
+Seal = FrameSigner

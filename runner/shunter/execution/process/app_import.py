@@ -5,21 +5,21 @@ import logging
 import sys
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from shunter.errors import ConfigurationError
+from shunter.execution.host import Host
 from shunter.logs import configure_logging
 
-if TYPE_CHECKING:
-    from shunter.app import App
+AnyApp = TypeVar("AnyApp", bound=Host)
 
 _MAIN, _MAIN_AGAIN = "__main__", "__mp_main__"  # multiprocessing's name, which scripts and libraries know
 Place = tuple[str, str]  # a module, and a dotted name in it
 
 
-class Recipe(msgspec.Struct):
+class ImportPlan(msgspec.Struct):
     path: list[str]
     argv: list[str]
     log_level: int | None
@@ -30,7 +30,7 @@ class Recipe(msgspec.Struct):
     definitions: dict[str, Place]
 
 
-def recipe_for(app: "App") -> Recipe:
+def plan_import(app: Host) -> ImportPlan:
     pooled = app.trains.pooled
     # A module is listed once its import has ended, so in reverse each comes before those that it imported.
     loaded = {name: module for name, module in reversed(sys.modules.copy().items()) if _can_be_imported(name, module)}
@@ -51,7 +51,7 @@ def recipe_for(app: "App") -> Recipe:
         parts = [*(train.definition for train in app.trains.values()), *app.callbacks]
         needed |= {getattr(part, "__module__", None) for part in parts} | app.services.registered_by
     main, root = sys.modules[_MAIN], logging.getLogger()
-    return Recipe(
+    return ImportPlan(
         [str(entry) for entry in sys.path],
         sys.argv,
         root.level if root.handlers else None,
@@ -63,26 +63,24 @@ def recipe_for(app: "App") -> Recipe:
     )
 
 
-def follow(recipe: Recipe) -> "App":
-    from shunter.app import App
-
-    sys.path[:], sys.argv[:] = recipe.path, recipe.argv
-    if recipe.log_level is not None:
-        configure_logging(recipe.log_level)
-    for name in recipe.modules:
+def import_app(plan: ImportPlan, app_type: type[AnyApp]) -> AnyApp:
+    sys.path[:], sys.argv[:] = plan.path, plan.argv
+    if plan.log_level is not None:
+        configure_logging(plan.log_level)
+    for name in plan.modules:
         if name == _MAIN:
-            _import_main(*recipe.main)
+            _import_main(*plan.main)
         else:
             importlib.import_module(name)
 
-    app = _find(recipe.app) if recipe.app else App()
-    if not isinstance(app, App):
+    app = _find(plan.app) if plan.app else app_type()
+    if not isinstance(app, app_type):
         raise ConfigurationError('Make the app when its module is imported, not under `if __name__ == "__main__":`.')
-    for name, place in recipe.definitions.items():
+    for name, place in plan.definitions.items():
         if name not in app.trains and (definition := _find(place)):
             app.trains.register(name, definition, {})
-    if missing := set(recipe.pooled) - app.trains.keys():
-        raise ConfigurationError(f"Importing {', '.join(recipe.modules)} does not define the train {min(missing)}.")
+    if missing := set(plan.pooled) - app.trains.keys():
+        raise ConfigurationError(f"Importing {', '.join(plan.modules)} does not define the train {min(missing)}.")
     return app
 
 

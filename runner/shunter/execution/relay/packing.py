@@ -8,8 +8,9 @@ from shunter import errors
 from shunter.admission.options import Options
 from shunter.catalog import Catalog, as_json
 from shunter.errors import FieldError, InputTooLarge, InvalidInput, ShunterError
-from shunter.execution.failure import storable, text_of
-from shunter.execution.relay.messages import Child, Input, Raised
+from shunter.execution.failure import JunctionMismatch, storable, text_of
+from shunter.execution.relay.messages import Input, PackedChild, Raised
+from shunter.execution.run import Child
 
 _EXCEPTIONS: dict[str, type[BaseException]] = {
     name: kind
@@ -33,14 +34,16 @@ def unpack_input(input: Input, catalog: Catalog) -> object:
     return input.data if input.of_train is None else catalog.find(input.of_train).input.load(input.data)
 
 
-def pack_child(input: Input, options: Options) -> Child:
-    key = None if options.idempotency_key is None else options.idempotency_key.encode("utf-8", "surrogatepass")
-    return Child(input, options.priority, options.scheduled_at, options.delay, key)
+def pack_child(input: Input, child: Child) -> PackedChild:
+    priority, scheduled_at, delay, key = child.options
+    packed_key = None if key is None else key.encode("utf-8", "surrogatepass")
+    return PackedChild(input, priority, scheduled_at, delay, packed_key, child.has_generated_key, child.key_in_0_1)
 
 
-def unpack_child(child: Child, catalog: Catalog) -> tuple[object, Options]:
+def unpack_child(child: PackedChild, catalog: Catalog) -> Child:
     key = None if child.idempotency_key is None else child.idempotency_key.decode("utf-8", "surrogatepass")
-    return unpack_input(child.input, catalog), Options(child.priority, child.scheduled_at, child.delay, key)
+    options = Options(child.priority, child.scheduled_at, child.delay, key)
+    return Child(unpack_input(child.input, catalog), options, child.has_generated_key, child.key_in_0_1)
 
 
 def pack_error(error: BaseException) -> Raised:
@@ -51,12 +54,16 @@ def pack_error(error: BaseException) -> Raised:
         raised.fields = [FieldError(storable(field), storable(reason)) for field, reason in error.errors]
     if isinstance(error, InputTooLarge):
         raised.too_large = (error.train, error.size, error.limit)
+    if isinstance(error, JunctionMismatch):
+        raised.mismatch = error.failure
     return raised
 
 
 def unpack_error(raised: Raised) -> BaseException:
     """As its nearest class among Shunter's errors and the built-in ones."""
     kind = next((_EXCEPTIONS[name] for name in raised.kinds if name in _EXCEPTIONS), RuntimeError)
+    if raised.mismatch:
+        return JunctionMismatch(raised.mismatch)
     if raised.too_large:
         return InputTooLarge(*raised.too_large)
     if kind is InvalidInput:

@@ -3,12 +3,11 @@
 import asyncio
 import contextvars
 from collections.abc import Callable
-from typing import TypeVar
 
 from shunter.catalog import Catalog, TrainSpec
 from shunter.errors import Refused, ShunterError
 from shunter.execution.failure import Failed
-from shunter.execution.relay import cargo
+from shunter.execution.relay import packing
 from shunter.execution.relay.messages import (
     Activate,
     Answer,
@@ -24,14 +23,16 @@ from shunter.execution.relay.messages import (
     Stop,
     encode,
 )
-from shunter.execution.run import Run
+from shunter.execution.relay.trace_context import under_span
+from shunter.execution.run import JunctionCall, Run
 from shunter.jobs import ErrorCode
 from shunter.settings import Settings
 
-T = TypeVar("T")
+# A call may outlast its run, and the event loop keeps only weak references to tasks.
+_calls_under_way: set[asyncio.Task[None]] = set()
 
 
-def start_of(train: TrainSpec, stored_input: bytes, run: Run, settings: Settings) -> Start:
+def start_message(train: TrainSpec, stored_input: bytes, run: Run, settings: Settings) -> Start:
     principal = run.principal
     return Start(
         train.name,
@@ -44,19 +45,12 @@ def start_of(train: TrainSpec, stored_input: bytes, run: Run, settings: Settings
         train.policy.timeout,
         settings.max_input_json_bytes,
         settings.max_request_body_bytes,
+        settings.max_request_body_bytes,
+        run.traceparent(),
     )
 
 
-async def despite_cancels(future: asyncio.Future[T], on_cancel: Callable[[], object] = lambda: None) -> T:
-    while not future.done():
-        try:
-            await asyncio.wait([future])
-        except asyncio.CancelledError:
-            on_cancel()
-    return future.result()
-
-
-class Keeper:
+class WorkerEnd:
     """All of its methods belong to the event loop that made it."""
 
     def __init__(self, run: Run, catalog: Catalog, send: Callable[[bytes], object]) -> None:
@@ -66,39 +60,43 @@ class Keeper:
         self._send = send
         self._context = contextvars.copy_context()
         self._calls: set[asyncio.Task[None]] = set()
-        self._end: asyncio.Future[Ended] = asyncio.get_running_loop().create_future()
+        self._end: Ended | Exception | None = None
+        self._waiter: asyncio.Future[None] | None = None
 
-    def hear(self, message: Message) -> None:
-        if self._end.done():
+    def receive(self, message: Message) -> None:
+        if self._end is not None:
             return
         if isinstance(message, Ended):
-            self._end.set_result(message)
+            self._end_with(message)
         elif isinstance(message, Progress):
             self._run.report_progress(message.done, message.total)
         elif isinstance(message, Call):
             task = asyncio.create_task(self._answer(message), context=self._context.copy())
-            self._calls.add(task)
-            task.add_done_callback(self._calls.discard)
+            for calls in (self._calls, _calls_under_way):
+                calls.add(task)
+                task.add_done_callback(calls.discard)
 
-    def lose(self, error: Exception) -> None:
+    def fail(self, error: Exception) -> None:
         """The train will never say that it has ended, and is known to have stopped."""
-        if not self._end.done():
-            self._end.set_exception(error)
+        if self._end is None:
+            self._end_with(error)
 
     async def output(self, on_stop: Callable[[], object]) -> bytes:
         """Cancelling it asks the train to stop, and it goes on waiting until the train has."""
-
-        def stop() -> None:
-            if not self.stopping:
-                self.stopping = True
-                self._send(encode(Stop()))
-                on_stop()
-
-        try:
-            ended = await despite_cancels(self._end, stop)
-        finally:
+        while (ended := self._end) is None:
+            self._waiter = self._run.loop.create_future()
+            try:
+                await self._waiter
+            except asyncio.CancelledError:
+                if not self.stopping:
+                    self.stopping = True
+                    self._send(encode(Stop()))
+                    on_stop()
+        if self.stopping or isinstance(ended, Exception):
             for call in self._calls:
                 call.cancel()
+        if isinstance(ended, Exception):
+            raise ended
         if ended.told_to_stop:
             self._run.check_cancelled()  # so that the job knows that the output may be incomplete
         if isinstance(ended.outcome, bytes):
@@ -110,27 +108,35 @@ class Keeper:
             failed.add_note(f"\nWhere the train ran:\n{ended.outcome.traceback}")
         raise failed
 
+    def _end_with(self, end: Ended | Exception) -> None:
+        self._end = end
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
     async def _answer(self, call: Call) -> None:
         try:
             answer = encode(await self._serve(call))
         except (Exception, asyncio.CancelledError) as error:
-            answer = encode(Answer(call.call, raised=cargo.pack_error(error)))
-        if not self._end.done():
+            answer = encode(Answer(call.call, raised=packing.pack_error(error)))
+        if self._end is None:
             self._send(answer)
 
     async def _serve(self, call: Call) -> Answer:
         run, catalog, answer = self._run, self._catalog, Answer(call.call)
         match call:
-            case BeginJunction(_, name, occurrence):
-                answer.kept = await run.begin_junction(name, occurrence)
+            case BeginJunction(_, name, order, digest, concurrent):
+                answer.occurrence, answer.kept = await run.begin_junction(JunctionCall(name, order, digest, concurrent))
+                answer.traceparent = run.traceparent((name, answer.occurrence))
             case EndJunction(_, name, occurrence, outcome):
                 await run.end_junction(name, occurrence, outcome)
-            case Enqueue(_, train, children):
+            case Enqueue(_, train, children, traceparent):
+                with under_span(traceparent):
+                    jobs = await run.enqueue(train, [packing.unpack_child(child, catalog) for child in children])
                 answer.jobs = [
-                    cargo.pack_error(job) if isinstance(job, ShunterError) else Enqueued(job.id, job.state)
-                    for job in await run.enqueue(train, [cargo.unpack_child(child, catalog) for child in children])
+                    packing.pack_error(job) if isinstance(job, ShunterError) else Enqueued(job.id, job.state)
+                    for job in jobs
                 ]
             case Activate(_, schedule, input):
-                if accepted := await run.activate(schedule, input and cargo.unpack_input(input, catalog)):
+                if accepted := await run.activate(schedule, input and packing.unpack_input(input, catalog)):
                     answer.jobs = [Enqueued(accepted.id, accepted.state)]
         return answer

@@ -1,0 +1,64 @@
+"""Idempotency keys for a run's children, so that a later attempt, or a repeat after an outage, makes none twice."""
+
+import hashlib
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+
+import msgspec
+
+from shunter.admission.options import Options
+from shunter.codec import to_json
+from shunter.codec.flatten import within
+from shunter.codec.syntax import decode_exactly
+from shunter.codec.wire import Writer
+from shunter.errors import InvalidInput
+from shunter.execution.run import Child, Run
+from shunter.train import TrainName
+
+
+class ChildKeys:
+    """A key stands for the job, the junction that the call is in, the input, and how often that input has occurred.
+
+    Admission adds the train. Each junction counts for itself, because a finished one is skipped with its enqueues.
+    """
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._job_id = run.job_id
+        self._counts: defaultdict[object, Iterator[int]] = defaultdict(lambda: itertools.count(1))
+        principal = run.principal
+        self._may_follow_0_1 = run.attempt > 1 and principal is not None and principal.id.startswith("schedule:")
+
+    def assign(self, train: TrainName, path: str, items: list[tuple[object, Options]]) -> list[Child]:
+        name, children = self._run.name_of(train), []
+        scope = f"{self._job_id} {path}\0".encode()
+        for input, options in items:
+            if options.idempotency_key is not None:
+                children.append(Child(input, options))
+                continue
+            content, old_key = b"", None
+            with suppress(InvalidInput):  # admission refuses it, and says why
+                if any(isinstance(part, Iterator) for part in within(input)):
+                    input = to_json(input)  # a generator can be read only once
+                content = identity_of(input)
+                old_key = self._key_in_0_1(train, path, input) if self._may_follow_0_1 else None
+            digest = hashlib.sha256(scope + content).hexdigest()
+            key = f"{digest} {next(self._counts[name, digest])}"
+            children.append(Child(input, options._replace(idempotency_key=key), True, old_key))
+        return children
+
+    def _key_in_0_1(self, train: TrainName, path: str, input: object) -> str:
+        """Only a schedule's run had the same keys on every attempt."""
+        digest = hashlib.sha256(f"{self._job_id} 0 {path}".encode() + to_json(input)).hexdigest()
+        return f"{digest} {next(self._counts[train, digest])}{'' if isinstance(train, str) else ' defined'}"
+
+
+def identity_of(input: object) -> bytes:
+    """The input's JSON with its keys and sets in order, and without the defaults that were generated."""
+    text = input if isinstance(input, bytes) else Writer(for_instance=True).write({} if input is None else input)
+    try:
+        return msgspec.json.encode(decode_exactly(text), order="sorted")
+    except (ValueError, RecursionError):
+        return text
