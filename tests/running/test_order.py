@@ -5,7 +5,7 @@ from shunter import App, Settings
 from tests.running.support import Note, ended, running, settle
 
 
-async def test_due_jobs_start_by_priority_and_then_by_age(make_app):
+async def test_due_jobs_start_by_priority_then_by_turns_of_the_trains_and_then_by_age(make_app):
     app, started = make_app(worker_concurrency=1), []
     for name in ("left", "right"):
 
@@ -14,13 +14,13 @@ async def test_due_jobs_start_by_priority_and_then_by_age(make_app):
             started.append(input.text)
 
     async with app.running(worker=False):
-        for train, text, priority in [("left", "d", 0), ("right", "b", 5), ("right", "e", 0), ("left", "c", 5)]:
+        for train, text, priority in [("left", "d", 0), ("left", "f", 0), ("right", "c", 5), ("left", "b", 5)]:
             await app.enqueue(train, Note(text=text), priority=priority)
         await app.enqueue("left", Note(text="not due"), priority=31, delay=3600)
-        last = await app.enqueue("left", Note(text="f"))
+        await app.enqueue("right", Note(text="e"))
         await app.enqueue("right", Note(text="a"), priority=31)
     async with app.running():
-        await ended(app, last)
+        await settle(app)
     assert started == list("abcdef")
 
 

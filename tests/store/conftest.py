@@ -46,7 +46,7 @@ class Bench:
         return [job.seq for job in await self.claim(slots, **demand)]
 
     def verdict(self, job, action=Action.SUCCEEDED, **fields):
-        return Verdict(job.seq, job.train, job.attempt, Stage.RUNNING, action)._replace(**fields)
+        return Verdict(*job[:5], Stage.RUNNING, action)._replace(**fields)
 
     async def end(self, job, action=Action.SUCCEEDED, **fields):
         """Whether the verdict counted."""

@@ -10,23 +10,37 @@ from shunter.jobs import State
 from shunter.store.fragments import CLAIM_BYTES
 from shunter.store.records import Action, Stage
 from shunter.store.tables import jobs, metadata, queue
+from shunter.worker.verdicts import judge_orphan
 
 
-async def test_jobs_start_by_priority_then_age_across_trains(bench):
+async def test_jobs_start_by_priority_across_trains(bench):
     old, urgent, new = await bench.add("a"), await bench.add("b", priority=5), await bench.add("b")
     assert await bench.claim_seqs() == [urgent, old, new]
 
 
-async def test_order_holds_across_many_trains(bench):
+async def test_at_equal_priority_free_slots_go_round_the_trains_in_the_order_that_the_worker_gives(bench):
+    await bench.declare("c")
+    a = await bench.add_all([bench.job("a") for _ in range(20)])
+    b = await bench.add_all([bench.job("b") for _ in range(20)])
+    c = await bench.add("c")
+    assert await bench.claim_seqs(1, trains=["b", "c", "a"]) == b[:1]
+    assert sorted(await bench.claim_seqs(8, trains=["c", "a", "b"])) == [*a[:4], *b[1:4], c]
+
+
+async def test_priority_and_age_hold_across_many_trains(bench):
     await bench.declare(*(f"t{n}" for n in range(20)))
-    seqs = await bench.add_all([bench.job(f"t{min(n // 7, n % 23) % 20}", priority=n % 3) for n in range(400)])
-    expected = sorted(seqs, key=lambda seq: (-(seqs.index(seq) % 3), seq))
-    assert [seq for _ in range(16) for seq in await bench.claim_seqs(25)] == expected
+    await bench.add_all([bench.job(f"t{min(n // 7, n % 23) % 20}", priority=n % 3) for n in range(400)])
+    claimed = [job for _ in range(16) for job in await bench.claim(25)]
+    priorities = [job.rank >> 56 for job in claimed]
+    assert (len(claimed), priorities) == (400, sorted(priorities))
+    for train in bench.trains:
+        ranks = [job.rank for job in claimed if job.train == train]
+        assert ranks == sorted(ranks)
 
 
 async def test_a_claim_hands_out_few_large_inputs_at_a_time_in_order_and_asks_to_be_called_again(bench):
     sizes = [CLAIM_BYTES + 1, 2, *[CLAIM_BYTES // 2] * 3, 2]
-    seqs = await bench.add_all([bench.job("ab"[n % 2], input=b"x" * size) for n, size in enumerate(sizes)])
+    seqs = await bench.add_all([bench.job(input=b"x" * size) for size in sizes])
     results = [await bench.exchange() for _ in range(3)]
     assert [[job.seq for job in result.claimed] for result in results] == [seqs[:1], seqs[1:4], seqs[4:]]
     assert [result.due_in is not None and result.due_in <= 0 for result in results] == [True, True, False]
@@ -134,14 +148,14 @@ async def test_a_cancel_overrules_a_retry(bench):
     assert (await bench.store.lookup.by_id(new.id)).state == State.CANCELLED
 
 
-async def test_a_worker_gets_one_suspect_at_a_time(bench):
+async def test_a_suspect_is_claimed_by_itself(bench):
     await bench.add_all([bench.job(), bench.job()])
     for _ in range(2):
         for job in await bench.claim():
             await bench.end(job, Action.LOST)
     innocent = await bench.add()
-    assert [(job.losses, job.seq == innocent) for job in await bench.claim()] == [(2, False), (0, True)]
-    assert await bench.claim(suspect=False) == []
+    assert [job.losses for job in await bench.claim()] == [2]
+    assert await bench.claim_seqs(suspect=False) == [innocent]
     assert [job.losses for job in await bench.claim(worker="w:2:b")] == [2]
 
 
@@ -195,3 +209,15 @@ async def test_a_discarded_job_leaves_no_trace(bench):
     await bench.store.intake.add(staged := bench.job(stage=Stage.STAGED))
     await bench.store.lifecycle.discard_staged(staged.id)
     assert await bench.database.read(select(jobs.c.seq).union_all(select(queue.c.seq))) == []
+
+
+@pytest.mark.parametrize(("neighbours", "action"), [(0, Action.FAILED), (1, Action.LOST)])
+async def test_a_suspect_is_blamed_for_a_lost_worker_only_if_it_ran_there_alone(bench, neighbours, action):
+    suspect = await bench.add()
+    for _ in range(2):
+        await bench.end(*await bench.claim(), Action.LOST)
+    await bench.add_all([bench.job() for _ in range(neighbours)])
+    await bench.claim()
+    await bench.claim()
+    verdict = judge_orphan((await bench.store.lifecycle.orphans())[0])
+    assert (verdict.seq, verdict.action) == (suspect, action)

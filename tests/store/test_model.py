@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import pytest
 from sqlalchemy import update
 
-from shunter.store.records import Action, Stage
+from shunter.store.records import RETURNS, Action, Stage
 from shunter.store.tables import queue
 
 TRAINS = ["a", "b", "c", "d", "limited", "holding"]
 LIMIT = 2
+ENDINGS = [Action.SUCCEEDED] * 4 + [Action.FAILED, Action.RETRIED, Action.RELEASED, Action.UNCLAIMED]
 
 
 @dataclass
@@ -33,19 +34,23 @@ class Model:
         return [job for job in self.jobs.values() if job.state in states]
 
     def startable(self, known):
-        """In the order in which they must start."""
+        """For each train, in the order in which they must start."""
         due = sorted(self.in_state("due"), key=lambda job: (-job.priority, job.seq))
         heads = {job.subject: job for job in reversed(due)} | {j.subject: j for j in self.jobs.values() if j.started}
+        free = [job for job in due if job.train not in self.paused and (not job.subject or heads[job.subject] is job)]
         room = LIMIT - sum(job.train == "limited" for job in self.in_state("running"))
-        for job in due:
-            if (
-                job.train in known
-                and job.train not in self.paused
-                and (job.subject is None or heads[job.subject] is job)
-            ):
-                room -= job.train == "limited"
-                if job.train != "limited" or room >= 0:
-                    yield job
+        return {t: [job for job in free if job.train == t][: room if t == "limited" else None] for t in known}
+
+    def check_claim(self, claimed, slots, known):
+        startable = self.startable(known)
+        assert len(claimed) == min(slots, sum(map(len, startable.values())))
+        shares = {train: [job for job in claimed if job.train == train] for train in known}
+        for train, share in shares.items():
+            assert share == startable[train][: len(share)]
+            for left in startable[train][len(share) :][:1]:
+                assert all(job.priority >= left.priority for job in claimed)
+                for other in shares.values():  # no train got two more than one that had work left
+                    assert sum(job.priority == left.priority for job in other) <= len(share) + 1
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -76,19 +81,19 @@ async def test_the_store_does_what_the_model_does(bench, seed):
     async def finish_and_claim(slots=None, known=None, action=None):
         verdicts = []
         for job in some(model.in_state("running")):
-            ending = action or dice.choice([Action.SUCCEEDED] * 3 + [Action.FAILED, Action.RETRIED, Action.RELEASED])
+            ending = action or dice.choice(ENDINGS)
             verdicts.append(bench.verdict(running.pop(job.seq), ending, due_in=1000.0 * (ending == Action.RETRIED)))
-            if ending in (Action.RETRIED, Action.RELEASED) and not job.cancel_requested:
+            if ending in RETURNS and not job.cancel_requested:
                 job.state = "future" if ending == Action.RETRIED else "due"
             elif ending == Action.FAILED and job.train == "holding" and job.subject:
                 job.state = "held"
             else:
                 del model.jobs[job.seq]
         slots, known = slots or dice.randint(1, 5), known or dice.sample(TRAINS, 5)
-        expected = list(model.startable(known))[:slots]
         result = await bench.exchange(verdicts, slots, trains=known)
-        assert (list(result.stale), [job.seq for job in result.claimed]) == ([], [job.seq for job in expected])
-        for job, claimed in zip(expected, result.claimed, strict=True):
+        assert not result.stale
+        model.check_claim(started := [model.jobs[job.seq] for job in result.claimed], slots, known)
+        for job, claimed in zip(started, result.claimed, strict=True):
             job.state, job.started, running[job.seq] = "running", True, claimed
 
     async def cancel():

@@ -18,9 +18,15 @@ IN_LINE = f"stage + 0 IN ({Stage.READY:d}, {Stage.PARKED:d})"
 BLOCK_BITS = 13
 BLOCK_OF_JOB = f"(seq >> {BLOCK_BITS})"
 
-# How many jobs one claim may make due or park. It then asks to be called again, so that no statement is long.
-CLAIM_EFFORT = 10_000
-# Likewise for the inputs that it hands out, of which the small ones are not counted.
+LOWEST_PRIORITY = RUN_NOW_PRIORITY  # as `PRIORITY_OF_RANK` gives it
+LAST_RANK = 2**63 - 1
+
+# These keep every claim short. One that stops at a bound asks to be made again.
+MADE_DUE_AT_ONCE = 2000
+MOST_PARKED_AT_ONCE = 2000
+MOST_ROUNDS = 12
+SHORTLY = 0.005  # when to ask again for a job that another transaction kept a claim from
+# The bytes of the inputs that one claim hands out, of which the small ones are not counted.
 CLAIM_BYTES = 4 * 1024 * 1024
 SMALL_INPUT_BYTES = 4096
 
@@ -33,29 +39,47 @@ def due_stage(losses: str) -> str:
     return f"CASE WHEN {losses} >= {SUSPECT_AFTER_LOSSES} THEN {Stage.SUSPECT:d} ELSE {Stage.READY:d} END"
 
 
+def first_in_line(subject_key: str) -> str:
+    return f"""SELECT line.seq FROM shunter_queue line WHERE line.subject_key = {subject_key} AND line.{IN_LINE}
+        ORDER BY line.rank LIMIT 1"""
+
+
 def head_of(subject_key: str) -> str:
     """The one job of a subject that may run: the one that has started, or else the first in line."""
     return f"""coalesce(
         (SELECT holder.seq FROM shunter_queue holder WHERE holder.subject_key = {subject_key} AND holder.holds),
-        (SELECT line.seq FROM shunter_queue line WHERE line.subject_key = {subject_key} AND line.{IN_LINE}
-         ORDER BY line.rank LIMIT 1))"""
+        ({first_in_line(subject_key)}))"""
+
+
+def may_take_subject(job: str, some_still_to_make_due: str, now: str) -> str:
+    """A job of the subject that is due but not yet in line may come before this one, which then has to wait."""
+    return f"""({job}.seq = {head_of(f"{job}.subject_key")} AND NOT ({some_still_to_make_due} AND (
+        SELECT due.seq FROM shunter_queue due
+        WHERE due.subject_key = {job}.subject_key AND due.{IS_FUTURE} AND due.due_at <= {now}
+        ORDER BY due.subject_key, due.due_at LIMIT 1) IS NOT NULL))"""
 
 
 def lanes(stage: str, now: str, among: str = "IS NOT NULL") -> str:
-    """Each unpaused train with jobs at a stage: its first rank, and the room that its limits leave, if any."""
-    window = f"FROM shunter_starts s WHERE s.train = t.name AND s.at > {now} - t.rate_seconds"
+    """Each unpaused train with jobs at a stage: its first rank, and the room that its limits leave, if any.
+
+    An alias is a lane of its own, but the limits count the jobs under all of a train's names.
+    """
+    names = "FROM (SELECT t.real_name AS name UNION ALL SELECT name FROM aliases WHERE renamed_to = t.real_name) n"
+    window = f"FROM shunter_starts s WHERE s.train = n.name AND s.at > {now} - t.rate_seconds"
+    running = f"FROM shunter_queue r WHERE r.stage = {Stage.RUNNING:d} AND r.train = n.name AND NOT r.direct"
     return f"""
-        WITH headed AS MATERIALIZED (
-            SELECT t.*, (
+        WITH aliases AS MATERIALIZED (SELECT name, renamed_to FROM shunter_trains WHERE renamed_to IS NOT NULL),
+        headed AS MATERIALIZED (
+            SELECT t.*, coalesce(t.renamed_to, t.name) AS real_name, (
                 SELECT w.rank FROM shunter_queue w WHERE w.stage = {stage} AND w.train = t.name ORDER BY w.rank LIMIT 1
             ) AS head
             FROM shunter_trains t WHERE NOT t.paused AND t.name {among})
         SELECT t.name,
             CASE WHEN t.max_running IS NOT NULL THEN t.max_running - (
-                SELECT count(*) FROM shunter_queue r
-                WHERE r.stage = {Stage.RUNNING:d} AND r.train = t.name AND NOT r.direct) END AS concurrency_room,
+                SELECT CAST(sum((SELECT count(*) {running})) AS bigint) {names}) END AS concurrency_room,
+            CASE WHEN t.rate_count IS NOT NULL THEN t.rate_count - (
+                SELECT CAST(coalesce(sum((SELECT sum(s.count) {window})), 0) AS bigint) {names}) END AS rate_room,
             CASE WHEN t.rate_count IS NOT NULL
-                THEN t.rate_count - (SELECT coalesce(sum(s.count), 0) {window}) END AS rate_room,
-            CASE WHEN t.rate_count IS NOT NULL THEN (SELECT min(s.at) {window}) + t.rate_seconds END AS rate_frees_at,
-            t.head
+                THEN (SELECT min((SELECT min(s.at) {window})) {names}) + t.rate_seconds END AS rate_frees_at,
+            t.head, t.real_name
         FROM headed t WHERE t.head IS NOT NULL"""

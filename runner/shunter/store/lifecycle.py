@@ -1,5 +1,6 @@
 """Every way for a job to move on. Each ends in a fenced verdict, so two that race cannot both count."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Sequence
 from operator import attrgetter
@@ -11,17 +12,18 @@ from shunter.metrics import Metrics
 from shunter.store.batcher import Batcher
 from shunter.store.bell import CANCEL, ENDED, WORK, Bell
 from shunter.store.database import Database
-from shunter.store.fragments import NOW
+from shunter.store.fragments import NOW, SHORTLY
 from shunter.store.lookup import AnyRow
 from shunter.store.records import ENDS, Action, Demand, Exchange, Stage, Verdict
 from shunter.store.tables import jobs, outcomes, queue, trains, workers
 
-_FENCE = queue.c["seq", "train", "attempt", "stage"]  # the first fields of a verdict
+_FENCE = queue.c["seq", "id", "train", "attempt", "started_at", "stage"]  # the first fields of a verdict
 _BATCH = 1000
 
 
 def verdict_on(row: AnyRow, action: Action) -> Verdict:
-    return Verdict(row.seq, row.train, row.attempt, row.stage, action)
+    claimed_at = row.started_at if row.stage == Stage.RUNNING else None
+    return Verdict(row.seq, row.id, row.train, row.attempt, claimed_at, row.stage, action)
 
 
 class Lifecycle:
@@ -43,11 +45,16 @@ class Lifecycle:
         return result
 
     async def settle(self, verdicts: Sequence[Verdict]) -> set[int]:
-        """Apply verdicts on jobs that this process is not running. Gives the `seq` of those that counted."""
+        """Apply verdicts on jobs that this process is not running. Gives the `seq` of those that counted.
+
+        A verdict on a job that another transaction has locked does not count, so look at such a job again.
+        """
         if not verdicts:
             return set()
         result = await self.exchange(verdicts, None)
         self._bell.ring(WORK)
+        if len(result.stale) == len(verdicts):
+            await asyncio.sleep(SHORTLY)  # so that a caller which tries again does not spin
         return {verdict.seq for verdict in verdicts}.difference(result.stale)
 
     async def cancel(self, seqs: Sequence[int]) -> set[int]:
@@ -58,15 +65,16 @@ class Lifecycle:
             reached |= await self.settle([verdict_on(r, Action.CANCELLED) for r in rows if r.stage != Stage.RUNNING])
             if running := [row.seq for row in rows if row.stage == Stage.RUNNING]:
                 still_running = select(queue.c.seq).where(queue.c.seq.in_(running), queue.c.stage + 0 == Stage.RUNNING)
-                request = update(queue).where(queue.c.seq.in_(still_running.with_for_update(skip_locked=True)))
+                still_running = still_running.with_for_update(key_share=True, skip_locked=True)
+                request = update(queue).where(queue.c.seq.in_(still_running))
                 asked = await self._database.write(request.values(cancel_requested=True).returning(queue.c.seq))
                 reached.update(row.seq for row in asked)
                 self._bell.ring(CANCEL)
         return reached
 
-    async def cancel_requests(self, worker: str) -> set[int]:
-        rows = await self._database.read(select(queue.c.seq).where(queue.c.cancel_requested, queue.c.worker == worker))
-        return {row.seq for row in rows}
+    async def cancel_requests(self, worker: str) -> set[UUID]:
+        rows = await self._database.read(select(queue.c.id).where(queue.c.cancel_requested, queue.c.worker == worker))
+        return {row.id for row in rows}
 
     async def discard_staged(self, job_id: UUID) -> None:
         await self._discards.submit(job_id)
@@ -74,7 +82,8 @@ class Lifecycle:
     async def _discard_staged(self, job_ids: list[UUID]) -> list[None]:
         seqs = select(jobs.c.seq).where(jobs.c.id.in_(job_ids))
         staged = select(*_FENCE).where(queue.c.seq.in_(seqs), queue.c.stage + 0 == Stage.STAGED)
-        await self.settle([verdict_on(row, Action.DISCARDED) for row in await self._database.read(staged)])
+        while rows := await self._database.read(staged):
+            await self.settle([verdict_on(row, Action.DISCARDED) for row in rows])
         return [None] * len(job_ids)
 
     async def stale_staged(self, age: float) -> Sequence[AnyRow]:
@@ -96,16 +105,18 @@ class Lifecycle:
             await self.settle([verdict_on(row, Action.FREED) for row in rows])
 
     async def running_on(self, worker: str) -> Sequence[AnyRow]:
-        job_id = select(jobs.c.id).where(jobs.c.seq == queue.c.seq).scalar_subquery()
-        running = select(*_FENCE, queue.c.direct, job_id.label("id")).where(queue.c.stage == Stage.RUNNING)
-        return await self._database.read(running.where(queue.c.worker == worker))
+        running = select(*_FENCE, queue.c.direct).where(queue.c.stage == Stage.RUNNING, queue.c.worker == worker)
+        return await self._database.read(running)
 
     async def orphans(self) -> Sequence[AnyRow]:
-        """Running jobs whose worker has no lease."""
+        """Running jobs whose worker has no lease. Suspects come first, while their neighbours can still be counted."""
         at_most_once = select(trains.c.at_most_once).where(trains.c.name == queue.c.train).scalar_subquery()
+        only_once = (queue.c.direct | func.coalesce(at_most_once, False)).label("only_once")
+        ran_alone = (func.count().over(partition_by=queue.c.worker) == 1).label("ran_alone")
         return await self._database.read(
-            select(*_FENCE, queue.c.losses, (queue.c.direct | func.coalesce(at_most_once, False)).label("only_once"))
+            select(*_FENCE, queue.c.losses, only_once, ran_alone)
             .where(queue.c.stage == Stage.RUNNING, ~exists().where(workers.c.id == queue.c.worker))
+            .order_by(queue.c.losses.desc())
             .limit(_BATCH)
         )
 

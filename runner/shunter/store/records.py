@@ -42,13 +42,17 @@ class Action(StrEnum):
     RETRIED = "retried"
     LOST = "lost"
     RELEASED = "released"
+    # The same, for a job whose train was never called, so that the attempt does not count.
+    UNCLAIMED = "unclaimed"
+    UNREADABLE = "unreadable"
     # The job leaves the queue with no new outcome.
     FREED = "freed"  # a held job lets its subject go
     DISCARDED = "discarded"  # as if it had never been enqueued
 
 
 ENDS = frozenset({Action.SUCCEEDED, Action.FAILED, Action.CANCELLED})
-RETURNS = frozenset({Action.RETRIED, Action.LOST, Action.RELEASED})
+UNSTARTED = frozenset({Action.UNCLAIMED, Action.UNREADABLE})
+RETURNS = frozenset({Action.RETRIED, Action.LOST, Action.RELEASED, *UNSTARTED})
 
 
 class NewJob(NamedTuple):
@@ -76,8 +80,9 @@ class Claimed(NamedTuple):
     seq: int
     id: UUID
     train: str
-    input: bytes
     attempt: int
+    claimed_at: float | None  # unknown for a direct run
+    input: bytes
     failures: int
     losses: int
     keyed: bool
@@ -86,14 +91,22 @@ class Claimed(NamedTuple):
     principal: str | None
     roles: str | None
     traceparent: str | None
+    rank: int = 0
+    model: int | None = None
 
 
 class Verdict(NamedTuple):
-    """What becomes of a job. It is fenced: it counts only if the job is still at that attempt and stage."""
+    """What becomes of a job. It counts only if its first six fields, the fence, still describe the job.
+
+    A database that has lost its last commits gives out the same `seq` and `attempt` again, but never the same `id` and
+    `claimed_at`.
+    """
 
     seq: int
+    id: UUID | None
     train: str
     attempt: int
+    claimed_at: float | None  # None is not compared
     stage: int
     action: str
     output: bytes | None = None
@@ -109,14 +122,15 @@ class Demand(NamedTuple):
     """The work that a worker has room for."""
 
     worker: str
-    trains: Sequence[str]
+    trains: Sequence[str]  # in the order in which they get free slots
     slots: int
     takes_suspect: bool
     arrivals: Sequence[NewJob] = ()  # to write first, in the same commit
+    models: Sequence[int] = ()  # the fingerprint of each train's input model
 
 
 class Exchange(NamedTuple):
-    stale: Sequence[int]  # verdicts that the fence stopped
+    stale: Sequence[int]  # verdicts that the fence stopped or, without a demand, whose jobs were locked
     overruled: Sequence[int]  # jobs that were cancelled instead of going back to the queue
     claimed: Sequence[Claimed]
     due_in: float | None  # when to ask again, if it is known

@@ -4,16 +4,16 @@ import asyncio
 import contextvars
 import logging
 import time
-from collections import deque
 from collections.abc import Coroutine, Sequence
 from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from shunter.admission.context import current_hook
 from shunter.admission.enqueue import Admission
 from shunter.background import Errands, ShuttingDown, Wakeup
+from shunter.catalog import Catalog
 from shunter.errors import Unavailable
 from shunter.execution.bus import TrainBus
 from shunter.execution.failure import Lost, NotDelivered
@@ -21,12 +21,12 @@ from shunter.execution.process.pool import pool_size
 from shunter.logs import current_job, current_request_id
 from shunter.principal import current_trust
 from shunter.schedules.firing import Schedules
+from shunter.settings import Settings
 from shunter.store.bell import CANCEL, WORK
 from shunter.store.cluster import Member
 from shunter.store.lifecycle import verdict_on
 from shunter.store.records import (
     RETURNS,
-    SUSPECT_AFTER_LOSSES,
     Action,
     Claimed,
     Demand,
@@ -35,20 +35,27 @@ from shunter.store.records import (
     Stage,
 )
 from shunter.worker.attempt import Attempt, Stop
+from shunter.worker.end_rate import HORIZON
 from shunter.worker.lease import Lease
-from shunter.worker.pooled import PooledClaims
-from shunter.worker.verdicts import judge, success
+from shunter.worker.pooled import exchange_with_pool
+from shunter.worker.slots import Slots
+from shunter.worker.turns import TrainTurns
+from shunter.worker.unstored import UnstoredVerdicts
+from shunter.worker.verdicts import judge, success, unstarted
 from shunter.worker.watchdog import Watchdog
 
 log = logging.getLogger("shunter.worker")
 
 CANCEL_POLL = 0.4
-_LARGEST_CLAIM = 500
-_LARGEST_VERDICT_BATCH_BYTES = 8 * 1024 * 1024
 _MANY_VERDICTS = 32
 _SHORTEST_NAP = 0.005
 _TIME_TO_STOP = 3.0
-_REST_AFTER_UNDELIVERED = 1.0  # so that a runner's outage does not churn through the whole backlog
+_NOTHING = Exchange((), (), (), None)
+
+
+class PoolUse(NamedTuple):
+    busy: int
+    processes: int
 
 
 class Worker:
@@ -66,39 +73,57 @@ class Worker:
         errands: Errands,
     ) -> None:
         self.id = id
-        self.trains = trains
         self.admission = admission
+        self.trains = trains
         self.schedules = schedules
         self.settings = admission.settings
         self.store = admission.store
         self.errands = errands
         self.loop = asyncio.get_running_loop()
-        self.slots = self.settings.worker_concurrency
+        self._slots = _slots_for(admission.catalog, self.settings)
         self.draining = False
-        self.slots_in_use = 0  # until the verdict is stored, so an outage cannot pile up results
         self.running: set[Attempt] = set()
         self.wakeup = self.store.bell.subscribe(WORK)
         self.many_ended = Wakeup()
         self.cancel_wakeup = self.store.bell.subscribe(CANCEL)
         self.idle = Wakeup()  # set when an exchange leaves nothing running and nothing to claim
-        self.watchdog = Watchdog(self.running, admission.metrics)
-        member = Member(id, trains, self.slots if trains else 0, self.settings.lease)
+        self.watchdog = Watchdog(self.running, admission.metrics, self._slots.size)
+        member = Member(id, trains, self._slots.size if trains else 0, self.settings.lease)
         self.lease = Lease(member, self.settings, admission.metrics, self.running, self.watchdog.tick)
         self._executor_of = cache(bus.executor_of)
-        pooled = admission.catalog.pooled
-        self.pooled = PooledClaims(self.store, pooled, pool_size(self.settings), self.running) if pooled else None
         self._metrics = admission.metrics
         self._exchanging = asyncio.Lock()
-        self._storing: list[Attempt] = []
-        self._ended: deque[Attempt] = deque()
-        self._suspect: Attempt | None = None
-        self._resting_until: dict[str, float] = {}
+        self._unstored = UnstoredVerdicts()
         self._direct_ids: set[UUID] = set()
         self._reconcile_at = time.monotonic() + self.settings.lease
+        self._lease_losses = 0  # when the jobs that wait for a slot were claimed
         # Nothing of whoever starts or calls the worker, such as its trust or its hook, may reach a train.
         self._context = contextvars.copy_context()
         for variable in (current_trust, current_hook, current_request_id):
             self._context.run(variable.set, None)
+
+    @property
+    def trains(self) -> Sequence[str]:
+        return self._trains
+
+    @trains.setter
+    def trains(self, trains: Sequence[str]) -> None:
+        specs = [self.admission.catalog[name] for name in trains]
+        self._trains = trains
+        self._models = {name: spec.input.fingerprint for spec in specs for name in spec.names}
+        self._turns = TrainTurns(list(self._models))
+
+    @property
+    def slots(self) -> int:
+        return self._slots.size
+
+    @property
+    def slots_in_use(self) -> int:
+        return min(self._slots.held, self._slots.size)
+
+    @property
+    def pooled(self) -> PoolUse | None:
+        return PoolUse(self._slots.processes_busy, self._slots.processes) if self._slots.pooled else None
 
     def in_clean_context(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         return self.loop.create_task(work, context=self._context.copy())
@@ -106,54 +131,67 @@ class Worker:
     async def exchange(self) -> float | None:
         """The worker's one step. Gives the time until there may be more to do."""
         async with self._exchanging:
-            if time.monotonic() >= self._reconcile_at:
-                await self._release_unknown_jobs()
-            ended = self._take_ended()
-            demand = self._demand(freed=sum(not attempt.direct for attempt in (*ended, *self._storing)))
-            result = await self._exchange(ended, demand) if ended or demand.slots else Exchange((), (), (), None)
-        if self._ended or 0 < len(result.claimed) == demand.slots or (result.due_in is not None and result.due_in <= 0):
+            reconciles = time.monotonic() >= self._reconcile_at
+            self._give_back(self._slots.give_back(everything=reconciles or not self._may_start()))
+            if reconciles:
+                await self._reconcile()
+            ended = self._unstored.take()
+            demand = self._demand()
+            result = await self._exchange(ended, demand) if ended or demand.slots else _NOTHING
+            if result is _NOTHING:
+                self._start(self._slots.add((), may_start=self._may_start()))  # a suspect's wait may be over
+        if not self._slots.runs_low:
+            return HORIZON / 2  # the jobs that wait keep the slots busy, so verdicts may gather
+        if self._unstored.waiting or 0 < len(result.claimed) == demand.slots:
+            return 0
+        if result.due_in is not None and result.due_in <= 0:
             return 0
         if not self.wakeup.pending:  # otherwise this exchange may have looked before the new work was committed
             self._note_if_idle()
-        return result.due_in and max(result.due_in, _SHORTEST_NAP)
+        pause = result.due_in and max(result.due_in, _SHORTEST_NAP)
+        return min(pause or HORIZON, HORIZON) if self._slots.has_waiting else pause
 
     async def store_verdicts(self) -> None:
         """Many verdicts need not wait for the claim that is under way: they get a connection of their own."""
-        if self._exchanging.locked() and len(self._ended) >= _MANY_VERDICTS and not self.store.database.single_writer:
-            self._storing = self._take_ended()
+        many = len(self._unstored.waiting) >= _MANY_VERDICTS
+        if many and self._exchanging.locked() and not self.store.database.single_writer:
             try:
-                await self._exchange(self._storing, Demand(self.id, (), 0, False))
+                await self._exchange(self._unstored.take(), Demand(self.id, (), 0, False))
             finally:
-                self._storing = []
                 self.wakeup.set()  # the claim may have missed what they freed
 
     def is_waiting_for(self, job: NewJob) -> bool:
-        busy = self._exchanging.locked() or self._ended or self.slots_in_use >= self.slots
-        return not (busy or self.pooled) and job.stage == Stage.READY and job.train in self.trains
+        busy = self._exchanging.locked() or self._unstored.waiting or self._slots.held >= self._slots.size
+        return not (busy or self._slots.pooled) and job.stage == Stage.READY and job.train in self._models
 
     async def write_and_claim(self, job: NewJob) -> Exchange:
         """A lone job that arrives at an idle worker is committed and claimed at once, which saves it a commit."""
         async with self._exchanging:
-            result = await self._exchange([], self._demand(freed=0)._replace(arrivals=[job]))
+            result = await self._exchange([], self._demand()._replace(arrivals=[job]))
         if len(result.claimed) > 1 or (result.due_in is not None and result.due_in < self.settings.poll_interval):
             self.wakeup.set()
         return result
 
     async def _exchange(self, ended: list[Attempt], demand: Demand) -> Exchange:
-        lease_losses = self.lease.losses
+        lease_losses, lifecycle, slots = self.lease.losses, self.store.lifecycle, self._slots
+        verdicts = [attempt.verdict for attempt in ended]
         try:
-            verdicts = [attempt.verdict for attempt in ended]
-            result = await (self.pooled or self.store.lifecycle).exchange(verdicts, demand)
+            if slots.pooled:
+                room = slots.wanted_for_processes()
+                result = await exchange_with_pool(lifecycle, verdicts, demand, slots.pooled, room)
+            else:
+                result = await lifecycle.exchange(verdicts, demand)
         except Exception as error:
-            self._hold(ended, error)
+            self._keep(ended, error)
             raise
-        self._forget(ended, result.stale)
-        if started := [self._take_on(job) for job in result.claimed]:
-            # Not at once, so that the next exchange, or a caller's answer, is on its way before they run.
-            self.loop.call_soon(self._launch, started, context=self._context)
-        if lease_losses != self.lease.losses or not self.lease.valid or self.draining:
-            for attempt in started:
-                attempt.stop(Stop.SHUTDOWN if self.draining else Stop.LEASE)
+        slots.held -= self._unstored.stored(ended, result.stale)
+        if (ended and self.draining) or any(one.job.keyed or one.verdict.action in RETURNS for one in ended):
+            self.store.bell.ring_elsewhere(WORK)
+        if result.claimed:
+            self._turns.note(result.claimed)
+            if not slots.has_waiting:
+                self._lease_losses = lease_losses
+        self._start(slots.add(result.claimed, may_start=self._may_start()))
         return result
 
     async def run_direct(self, job: NewJob) -> Attempt | None:
@@ -167,12 +205,14 @@ class Worker:
             if (seq := await self.store.intake.add(job._replace(stage=Stage.RUNNING, worker=self.id))) is None:
                 return None
             claimed = Claimed(
-                seq, job.id, job.train, job.input, 1, 0, 0, False, 0, time.time(), job.principal, job.roles,
+                seq, job.id, job.train, 1, None, job.input, 0, 0, False, 0, time.time(), job.principal, job.roles,
                 job.traceparent,
             )  # fmt: skip
             context = self._context.copy()
             context.run(current_request_id.set, current_request_id.get())
-            attempt = self._take_on(claimed, direct=True)
+            attempt = self.attempt_type(self, self.admission.catalog[job.train], claimed)
+            attempt.direct = True
+            self.running.add(attempt)
             context.run(self._launch, [attempt])
             attempt.settlement = self.loop.create_future()
             if not self.lease.valid:
@@ -188,9 +228,13 @@ class Worker:
 
     async def pass_on_cancels(self) -> None:
         if self.running:
-            requested = await self.store.lifecycle.cancel_requests(self.id)
+            try:
+                requested = await self.store.lifecycle.cancel_requests(self.id)
+            except Unavailable:
+                self._reconcile_at = 0
+                raise
             for attempt in self.running if requested else ():
-                if attempt.job.seq in requested:
+                if attempt.job.id in requested:
                     attempt.stop(Stop.CANCEL)
 
     async def drain(self) -> None:
@@ -203,27 +247,35 @@ class Worker:
         if self.running:
             log.warning("%d jobs did not stop. They are redelivered once this process is gone.", len(self.running))
 
-    def _demand(self, freed: int) -> Demand:
-        # At most half of the slots at a time, so that the database and this process are both kept busy.
-        slots = min(self.slots - self.slots_in_use + freed, (self.slots + 1) // 2, _LARGEST_CLAIM)
-        trains = self.trains
-        if self._resting_until:
-            self._resting_until = {name: at for name, at in self._resting_until.items() if at > time.monotonic()}
-            trains = [name for name in trains if name not in self._resting_until]
-        claims = trains and not self.draining and self.lease.valid
-        return Demand(self.id, trains, max(slots, 0) if claims else 0, self._suspect not in self.running)
+    def _may_start(self) -> bool:
+        """A job that was claimed under a lease which has since lapsed may be another worker's by now."""
+        return not self.draining and self.lease.valid and self.lease.losses == self._lease_losses
 
-    def _take_on(self, job: Claimed, direct: bool = False) -> Attempt:
-        attempt = self.attempt_type(self, self.admission.catalog[job.train], job)
-        if direct:
-            attempt.direct = True
-        else:
-            self.slots_in_use += 1
-            self._metrics.job_wait[job.train,].observe(job.waited)
-        if job.losses >= SUSPECT_AFTER_LOSSES:
-            self._suspect = attempt
-        self.running.add(attempt)
-        return attempt
+    def _demand(self) -> Demand:
+        trains, being_freed = self._turns.current(), self._unstored.queued_under_way
+        slots = self._slots.wanted(being_freed) if trains and not self.draining and self.lease.valid else 0
+        return Demand(self.id, trains, slots, self._slots.takes_suspect, (), [self._models[name] for name in trains])
+
+    def _start(self, jobs: Sequence[Claimed]) -> None:
+        if not jobs:
+            return
+        catalog, waits, started = self.admission.catalog, self._metrics.job_wait, []
+        for job in jobs:
+            train = catalog[job.train]
+            started.append(self.attempt_type(self, train, job))
+            waits[train.name,].observe(job.waited)
+        self.running.update(started)
+        if not self._may_start():  # checked after they are in `running`, where the lease's thread sees them
+            for attempt in started:
+                attempt.stop(Stop.SHUTDOWN if self.draining else Stop.LEASE)
+        # Not at once, so that the next exchange, or a caller's answer, is on its way before they run.
+        self.loop.call_soon(self._launch, started, context=self._context)
+
+    def _give_back(self, jobs: Sequence[Claimed]) -> None:
+        for job in jobs:
+            attempt = self.attempt_type(self, self.admission.catalog[job.train], job)
+            attempt.verdict = unstarted(job, Action.UNCLAIMED)
+            self._unstored.waiting.append(attempt)
 
     def _launch(self, attempts: list[Attempt]) -> None:
         for attempt in attempts:
@@ -247,12 +299,12 @@ class Worker:
         if output is not None and attempt.stop_reason is None and len(output) <= max_output:
             attempt.verdict = success(job, output)
         else:
-            attempt.verdict = judge(attempt, output, error, max_output)
+            attempt.verdict = judge(attempt, output, error, max_output, self._slots.suspect_is_alone)
             attempt.exception = error if attempt.direct else None
             if isinstance(error, NotDelivered):
-                self._metrics.attempts_undelivered[job.train,] += 1
-                self._resting_until[job.train] = time.monotonic() + _REST_AFTER_UNDELIVERED
-            self._metrics.attempts_lost[job.train,] += type(error) is Lost
+                self._metrics.attempts_undelivered[train.name,] += 1
+                self._turns.rest(job.train)
+            self._metrics.attempts_lost[train.name,] += type(error) is Lost
         attempt.task = None
         if attempt.unwritten_progress:
             attempt.write_progress()
@@ -263,56 +315,47 @@ class Worker:
 
     def _end(self, attempt: Attempt) -> None:
         self.running.remove(attempt)
-        self._ended.append(attempt)
-        if (count := len(self._ended)) == 1:
+        self._unstored.waiting.append(attempt)
+        if not attempt.direct:
+            self._slots.end(attempt.job)
+            if self._slots.has_waiting and self._may_start():
+                self._start(self._slots.take_startable())
+        if attempt.direct or self._slots.runs_low:
             self.wakeup.set()
-        elif count == _MANY_VERDICTS:
-            self.many_ended.set()
+            if len(self._unstored.waiting) == _MANY_VERDICTS:
+                self.many_ended.set()
 
-    def _take_ended(self) -> list[Attempt]:
-        ended, size = [], 0
-        while self._ended and size < _LARGEST_VERDICT_BATCH_BYTES:
-            ended.append(attempt := self._ended.popleft())
-            size += 1000 + len(attempt.verdict.output or attempt.verdict.error_traceback or "")
-        return ended
-
-    def _hold(self, ended: list[Attempt], error: Exception) -> None:
-        """Keep the verdicts for the next try. The exchange may have committed all the same."""
-        self._ended.extendleft(reversed(ended))
+    def _keep(self, ended: list[Attempt], error: Exception) -> None:
+        """The exchange has failed, but may have committed all the same."""
+        self._unstored.keep(ended, error)
         self._reconcile_at = 0
         if self.draining:
             self._note_if_idle()  # with nothing to store, a shutdown need not wait for the database
-        for attempt in self._ended:
-            if attempt.settlement and not attempt.settlement.done():
-                attempt.settlement.set_result(error if isinstance(error, Unavailable) else Unavailable())
 
-    def _forget(self, ended: list[Attempt], stale: Sequence[int]) -> None:
-        others_may_have_work = False
-        for attempt in ended:
-            others_may_have_work |= attempt.job.keyed or attempt.verdict.action in RETURNS
-            if not attempt.direct:
-                self.slots_in_use -= 1
-            elif attempt.settlement and not attempt.settlement.done():
-                attempt.settlement.set_result(None if attempt.job.seq in stale else attempt.verdict)
-        if others_may_have_work or (ended and self.draining):
-            self.store.bell.ring_elsewhere(WORK)
+    async def _reconcile(self) -> None:
+        """Compare the jobs that the database has in this worker's name with those that it holds.
 
-    async def _release_unknown_jobs(self) -> None:
-        """A commit whose answer was lost can leave jobs in this worker's name that it never heard of."""
+        A commit whose answer was lost leaves jobs that it never heard of, which it gives back. A failover that lost
+        commits leaves it running jobs that another worker may claim, which it stops.
+        """
+        running_before = self.running.copy()
         try:
             rows = await self.store.lifecycle.running_on(self.id)
         except Unavailable as outage:
-            self._hold([], outage)
+            self._keep([], outage)
             raise
-        known = {(attempt.job.seq, attempt.job.attempt) for attempt in (*self.running, *self._ended, *self._storing)}
-        unknown = [row for row in rows if (row.seq, row.attempt) not in known and row.id not in self._direct_ids]
-        await self.store.lifecycle.settle(
-            [verdict_on(r, Action.DISCARDED if r.direct else Action.RELEASED) for r in unknown]
-        )
-        self._reconcile_at = time.monotonic() + self.settings.lease
+        stored = {(row.id, row.attempt): row for row in rows}
+        for attempt in running_before & self.running:
+            if (attempt.job.id, attempt.job.attempt) not in stored:
+                attempt.stop(Stop.LEASE)
+        held = {(one.job.id, one.job.attempt) for one in (*running_before, *self.running, *self._unstored)}
+        unknown = [row for key, row in stored.items() if key not in held and row.id not in self._direct_ids]
+        verdicts = [verdict_on(row, Action.DISCARDED if row.direct else Action.RELEASED) for row in unknown]
+        if len(await self.store.lifecycle.settle(verdicts)) == len(verdicts):
+            self._reconcile_at = time.monotonic() + self.settings.lease
 
     def _note_if_idle(self) -> None:
-        if not (self.running or self._ended or self._storing or self._direct_ids):
+        if not (self.running or self._unstored or self._slots.held or self._direct_ids):
             self.idle.set()
 
     async def until_idle(self, timeout: float) -> bool:
@@ -323,3 +366,9 @@ class Worker:
                 await self.idle.wait(2 * timeout)
                 return True
         return False
+
+
+def _slots_for(catalog: Catalog, settings: Settings) -> Slots:
+    pooled = [name for train in catalog.pooled for name in catalog[train].names]
+    urgent = [name for t in catalog.values() if t.policy.at_most_once or t.policy.rate for name in t.names]
+    return Slots(settings.worker_concurrency, pool_size(settings), pooled, urgent)

@@ -1,44 +1,31 @@
-"""Claims for a worker that has process trains."""
+"""Claims for a worker that has process trains, which need a free process as well as a free slot."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Container, Sequence
 
-from shunter.store import Store
+from shunter.store.lifecycle import Lifecycle
 from shunter.store.records import SUSPECT_AFTER_LOSSES, Demand, Exchange, Verdict
-from shunter.worker.attempt import Attempt
 
 
-class PooledClaims:
-    """Takes no more process jobs than there are free processes.
+async def exchange_with_pool(
+    lifecycle: Lifecycle, verdicts: Sequence[Verdict], demand: Demand, pooled: Container[str], room: int
+) -> Exchange:
+    """Claims at most `room` jobs of the `pooled` trains."""
+    in_pool, others = _only(demand, pooled, True), _only(demand, pooled, False)
+    if not in_pool.trains or room >= demand.slots:
+        return await lifecycle.exchange(verdicts, demand)
+    if not others.trains:
+        return await lifecycle.exchange(verdicts, in_pool._replace(slots=max(room, 0)))
+    if room <= 0:
+        return await lifecycle.exchange(verdicts, others)
 
-    The rest stay in the queue, where another worker can take them, and leave this one's slots to other trains.
-    """
+    first = await lifecycle.exchange(verdicts, in_pool._replace(slots=room))
+    if any(job.losses >= SUSPECT_AFTER_LOSSES for job in first.claimed):
+        return first
+    second = await lifecycle.exchange((), others._replace(slots=demand.slots - len(first.claimed)))
+    due_in = min((due for due in (first.due_in, second.due_in) if due is not None), default=None)
+    return first._replace(claimed=[*second.claimed, *first.claimed], due_in=due_in)
 
-    def __init__(self, store: Store, trains: Collection[str], processes: int, running: set[Attempt]) -> None:
-        self._store = store
-        self._trains = frozenset(trains)
-        self.processes = processes
-        self._running = running
 
-    @property
-    def busy(self) -> int:
-        """Direct runs that wait for a process count too. May be read from any thread."""
-        return sum(attempt.train.name in self._trains for attempt in self._running.copy())
-
-    async def exchange(self, verdicts: Sequence[Verdict], demand: Demand) -> Exchange:
-        exchange = self._store.lifecycle.exchange
-        pooled = [train for train in demand.trains if train in self._trains]
-        others = [train for train in demand.trains if train not in self._trains]
-        free = max(self.processes - self.busy, 0)
-        if not pooled or free >= demand.slots:
-            return await exchange(verdicts, demand)
-        if not others:
-            return await exchange(verdicts, demand._replace(slots=free))
-        if not free:
-            return await exchange(verdicts, demand._replace(trains=others))
-
-        first = await exchange(verdicts, demand._replace(trains=pooled, slots=free))
-        takes_suspect = demand.takes_suspect and all(job.losses < SUSPECT_AFTER_LOSSES for job in first.claimed)
-        slots = demand.slots - len(first.claimed)
-        second = await exchange((), demand._replace(trains=others, slots=slots, takes_suspect=takes_suspect))
-        due_in = min((due for due in (first.due_in, second.due_in) if due is not None), default=None)
-        return first._replace(claimed=[*first.claimed, *second.claimed], due_in=due_in)
+def _only(demand: Demand, trains: Container[str], among: bool) -> Demand:
+    kept = [pair for pair in zip(demand.trains, demand.models, strict=True) if (pair[0] in trains) == among]
+    return demand._replace(trains=[name for name, _ in kept], models=[model for _, model in kept])

@@ -5,6 +5,7 @@ import logging
 from shunter.codec import show_output
 from shunter.execution.failure import Failure, Interrupted, Lost, NotDelivered, failure_of, output_too_large
 from shunter.jobs import ErrorCode
+from shunter.store.lifecycle import verdict_on
 from shunter.store.lookup import AnyRow
 from shunter.store.records import SUSPECT_AFTER_LOSSES, Action, Claimed, Stage, Verdict
 from shunter.train import Backoff
@@ -14,17 +15,24 @@ log = logging.getLogger("shunter.worker")
 
 _LOST = Failure(ErrorCode.WORKER_LOST, "The worker that ran the job was lost.", final=True)
 _SUCCEEDED, _NO_ERROR = (int(Stage.RUNNING), str(Action.SUCCEEDED)), (None, None, None, None, None, 0.0)
+_MOST_LOSSES = 10  # for a job that never gets a worker to itself
 _REDELIVERY = Backoff(first=0.5, longest=15)
 
 
 def success(job: Claimed, output: bytes | None) -> Verdict:
     """Nearly every job's verdict. The constructor's keywords and defaults would double its cost."""
-    return tuple.__new__(Verdict, (job.seq, job.train, job.attempt, *_SUCCEEDED, output, *_NO_ERROR))
+    return tuple.__new__(Verdict, (*job[:5], *_SUCCEEDED, output, *_NO_ERROR))
 
 
-def judge(attempt: Attempt, output: bytes | None, error: BaseException | None, max_output: int) -> Verdict:
+def unstarted(job: Claimed, action: Action) -> Verdict:
+    return Verdict(*job[:5], Stage.RUNNING, action)
+
+
+def judge(
+    attempt: Attempt, output: bytes | None, error: BaseException | None, max_output: int, ran_alone: bool
+) -> Verdict:
     job, policy, reason = attempt.job, attempt.train.policy, attempt.stop_reason
-    fence = (job.seq, job.train, job.attempt, Stage.RUNNING)
+    fence = (*job[:5], Stage.RUNNING)
 
     if reason is Stop.CANCEL:
         return Verdict(*fence, Action.CANCELLED)
@@ -42,7 +50,7 @@ def judge(attempt: Attempt, output: bytes | None, error: BaseException | None, m
     elif isinstance(error, Lost):
         log.warning("Attempt %d was lost. %s", job.attempt, error)
         orderly = isinstance(error, Interrupted)
-        if not (attempt.direct or policy.at_most_once or (job.losses >= SUSPECT_AFTER_LOSSES and not orderly)):
+        if not (attempt.direct or policy.at_most_once or (_is_to_blame(job.losses, ran_alone) and not orderly)):
             return Verdict(*fence, Action.RELEASED if orderly else Action.LOST)
         failure = _LOST
     elif error is not None:
@@ -70,6 +78,10 @@ def judge(attempt: Attempt, output: bytes | None, error: BaseException | None, m
 
 def judge_orphan(job: AnyRow) -> Verdict:
     """A job that was running on a worker whose lease has ended."""
-    gives_up = job.only_once or job.losses >= SUSPECT_AFTER_LOSSES
-    action = Action.FAILED if gives_up else Action.LOST
-    return Verdict(job.seq, job.train, job.attempt, job.stage, action, None, _LOST.code, _LOST.message)
+    action = Action.FAILED if job.only_once or _is_to_blame(job.losses, job.ran_alone) else Action.LOST
+    return verdict_on(job, action)._replace(error_code=_LOST.code, error_message=_LOST.message)
+
+
+def _is_to_blame(earlier_losses: int, ran_alone: bool) -> bool:
+    """A job that was lost beside others may only have shared a worker with the one that kills it."""
+    return earlier_losses >= (SUSPECT_AFTER_LOSSES if ran_alone else _MOST_LOSSES - 1)

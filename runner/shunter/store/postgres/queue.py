@@ -1,11 +1,19 @@
 """Calls the routines in `sql/`."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from asyncpg import DeadlockDetectedError, UniqueViolationError
 
 from shunter.store.pool import Link, Pool
 from shunter.store.postgres import routines
+from shunter.store.postgres.floors import Floors
+from shunter.store.postgres.link import lock_timeout
+from shunter.store.postgres.server import quoted_name
 from shunter.store.queue import Queue
 from shunter.store.records import Claimed, Demand, Exchange, NewJob, Verdict
+
+_RETRIES = 5
 
 
 class PostgresQueue(Queue):
@@ -14,6 +22,9 @@ class PostgresQueue(Queue):
         self._hot = hot
         self._general = general
         self._schema = schema
+        self._floors = Floors()
+        # Behind a pooler the session has no such limit, so each statement outside a transaction sets it.
+        self._limit_waits = f"set_config('lock_timeout', '{lock_timeout(hot.timeout or 0)}', true)"
 
     async def reserve_seqs(self, count: int) -> Sequence[int]:
         async with self._hot.borrow() as link:
@@ -25,17 +36,32 @@ class PostgresQueue(Queue):
         return seqs
 
     async def insert(self, link: Link, batch: Sequence[NewJob]) -> Sequence[int | None]:
-        seqs: list[int | None] = await link.driver.fetchval(f"SELECT {self.routine('insert_jobs')}($1)", batch)
+        source = "" if link.in_transaction else f" FROM {self._limit_waits}"
+        seqs: list[int | None] = await link.driver.fetchval(f"SELECT {self.routine('insert_jobs')}($1){source}", batch)
         return seqs
 
     async def exchange(self, verdicts: Sequence[Verdict], demand: Demand | None) -> Exchange:
+        for _ in range(_RETRIES):
+            with suppress(UniqueViolationError, DeadlockDetectedError):  # two claims met, and this one was undone
+                return await self._exchange(verdicts, demand)
+        return await self._exchange(verdicts, demand)
+
+    async def _exchange(self, verdicts: Sequence[Verdict], demand: Demand | None) -> Exchange:
+        floors = self._floors.of(demand.trains) if demand and demand.slots else None
         async with self._hot.borrow() as link:
-            stale, overruled, claimed, due_in, arrived = await link.driver.fetchrow(
-                f"CALL {self.routine('exchange')}($1, $2, $3, $4, $5, $6, NULL, NULL, NULL, NULL, NULL)",
+            stale, overruled, claimed, due_in, arrived, search_time = await link.driver.fetchrow(
+                f"CALL {self.routine('exchange')}($1, $2, $3, $4, $5, $6, $7, $8, NULL, NULL, NULL, NULL, NULL, "
+                f"CASE WHEN {self._limit_waits} IS NULL THEN 0::float8 END)",
                 verdicts,
-                *(demand or (None, None, 0, False, ())),
+                *(demand or (None, None, 0, False, (), ())),
+                floors,
             )
         jobs = [tuple.__new__(Claimed, job) for job in claimed or ()]
+        if demand and demand.slots:
+            self._floors.note(jobs, None if floors else search_time)
+            if floors and len(jobs) < demand.slots:
+                self._floors.drop()
+                due_in = 0
         return Exchange(stale or (), overruled or (), jobs, due_in, arrived or ())
 
     async def vacuum(self) -> None:
@@ -60,4 +86,4 @@ class PostgresQueue(Queue):
 
     @property
     def _quoted_schema(self) -> str:
-        return '"' + self._schema().replace('"', '""') + '"'
+        return quoted_name(self._schema())

@@ -5,20 +5,22 @@ import re
 from collections.abc import Callable, Iterable
 from functools import cache
 from importlib.resources import files
+from inspect import isfunction
 
 from shunter.store import fragments
-from shunter.store.records import ENDS, RETURNS, Stage
+from shunter.store.records import ENDS, RETURNS, UNSTARTED, Stage
 
-QUEUE_LOCK = 0x5348554E_54455201  # "SHUNTER", then a number
-SCHEMA_LOCK = QUEUE_LOCK + 1
+SCHEMA_LOCK = 0x5348554E_54455202  # "SHUNTER", then a number
 
-_FILES = ("types", "insert_jobs", "settle", "unpark", "claim", "exchange")
+_FILES = ("types", "insert_jobs", "settle", "parking", "make_due", "limits", "claim", "exchange")
 
 # Each routine allows only the kind of plan that is linear in its work, whatever the statistics say.
 _PINNED = (
     "SET search_path FROM CURRENT SET jit = off SET plan_cache_mode = force_generic_plan"
     " SET enable_seqscan = off SET enable_bitmapscan = off SET enable_mergejoin = off"
 )
+_FENCE = """q.seq = ANY(seqs) AND q.seq = v.seq AND q.id IS NOT DISTINCT FROM v.id AND q.attempt = v.attempt
+    AND q.stage + 0 = v.stage AND (v.claimed_at IS NULL OR q.started_at = v.claimed_at)"""
 
 
 class _Call:
@@ -41,7 +43,7 @@ def versioned(name: str) -> str:
 
 
 def source(quoted_schema: str) -> str:
-    text = _unversioned_source()
+    text = _unversioned_source().replace("$$", "$shunter_body$")  # a schema's name may hold $$
     names = "|".join(re.findall(r"CREATE (?:TYPE|FUNCTION|PROCEDURE) shunter_(\w+)", text))
     return re.sub(rf"\bshunter_({names})\b", lambda found: f"{quoted_schema}.{versioned(found[1])}", text)
 
@@ -53,19 +55,15 @@ def _digest() -> str:
 
 def _unversioned_source() -> str:
     template = "\n".join((files(__package__) / "sql" / f"{name}.sql").read_text("utf-8") for name in _FILES)
-    calls = (fragments.rank, fragments.due_stage, fragments.head_of, fragments.lanes)
+    shared = {name: value for name, value in vars(fragments).items() if not name.startswith("_")}
     return template.format(
         **{stage.name: stage.value for stage in Stage},
-        **{fragment.__name__: _Call(fragment) for fragment in calls},
-        IS_FUTURE=fragments.IS_FUTURE,
-        CLAIM_EFFORT=fragments.CLAIM_EFFORT,
-        CLAIM_BYTES=fragments.CLAIM_BYTES,
-        SMALL_INPUT_BYTES=fragments.SMALL_INPUT_BYTES,
-        QUEUE_LOCK=QUEUE_LOCK,
+        **{name: _Call(value) if isfunction(value) else value for name, value in shared.items()},
+        UNSTARTED=_listed(UNSTARTED),
         ENDS=_listed(ENDS),
         RETURNS=_listed(RETURNS),
         ERROR="error_code, error_message, error_type, error_text, error_traceback",
-        FENCE="q.seq = ANY(seqs) AND q.seq = v.seq AND q.attempt = v.attempt AND q.stage + 0 = v.stage",
+        FENCE=_FENCE,
         HASH_JOINS=f"{_PINNED} SET enable_nestloop = off",
         INDEX_LOOKUPS=f"{_PINNED} SET enable_hashjoin = off",
     )

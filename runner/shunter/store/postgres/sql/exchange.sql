@@ -1,45 +1,52 @@
-CREATE FUNCTION shunter_read_claimed(started shunter_queue[]) RETURNS shunter_claimed[]
+-- Keeps the verdicts whose jobs it can lock at once. These are verdicts of a process that is not running the jobs.
+--
+-- A worker's own verdicts may wait for a row, so these must not, or the two could deadlock. The caller tries the
+-- others again. Verdicts on jobs with a subject take turns, so that none unparks around a cancel that is then undone.
+CREATE FUNCTION shunter_lock_for(verdicts shunter_verdict[], OUT locked shunter_verdict[], OUT busy bigint[])
 LANGUAGE plpgsql {INDEX_LOOKUPS} AS $$
+DECLARE
+    seqs bigint[] := ARRAY(SELECT seq FROM unnest(verdicts));
 BEGIN
-    RETURN ARRAY(
-        SELECT (q.seq, j.id, q.train, j.input, q.attempt, q.failures, q.losses, q.holds, q.started_at - q.due_at,
-            j.scheduled_at, j.principal, j.roles, j.traceparent)::shunter_claimed
-        FROM unnest(started) q, LATERAL (
-            SELECT id, input, scheduled_at, principal, roles, traceparent FROM shunter_jobs WHERE seq = q.seq OFFSET 0
-        ) j);
+    IF EXISTS (SELECT FROM shunter_queue WHERE seq = ANY(seqs) AND subject_key || '' IS NOT NULL) THEN
+        PERFORM pg_advisory_xact_lock('shunter_queue'::regclass::oid::integer, 0);
+    END IF;
+    SELECT array_agg(v) FILTER (WHERE q.seq IS NOT NULL), array_agg(v.seq) FILTER (WHERE q.seq IS NULL) INTO locked, busy
+    FROM unnest(verdicts) v
+    LEFT JOIN LATERAL (SELECT seq FROM shunter_queue WHERE seq = v.seq FOR UPDATE SKIP LOCKED) q ON true;
 END $$;
 
--- A procedure, so that it commits before it sends anything: a client that stalls cannot hold the queue's lock.
+-- A procedure, so that it commits before it sends anything, and a client that stalls holds no lock.
 CREATE PROCEDURE shunter_exchange(
     verdicts shunter_verdict[], claimant text, known text[], slots integer, takes_suspect boolean,
-    arrivals shunter_new_job[],
+    arrivals shunter_new_job[], models bigint[], floors bigint[],
     INOUT stale bigint[], INOUT overruled bigint[], INOUT claimed shunter_claimed[], INOUT due_in float8,
-    INOUT arrived bigint[]
+    INOUT arrived bigint[], INOUT search_time float8
 ) LANGUAGE plpgsql AS $$
 DECLARE
-    settled record;
-    claim record;
+    result record;
 BEGIN
     IF cardinality(arrivals) > 0 THEN
         arrived := shunter_insert_jobs(arrivals);
     END IF;
     IF claimant IS NULL THEN
-        PERFORM pg_advisory_xact_lock({QUEUE_LOCK});  -- these verdicts may be on jobs that a claim could take
+        SELECT locked, busy INTO verdicts, stale FROM shunter_lock_for(verdicts);
     END IF;
     IF cardinality(verdicts) > 0 THEN
-        settled := shunter_settle(verdicts);
-        stale := settled.stale;
-        overruled := settled.overruled;
-        IF settled.freed_subjects IS NOT NULL THEN
-            PERFORM shunter_unpark(settled.freed_subjects);
+        result := shunter_settle(verdicts);
+        stale := stale || result.stale;
+        overruled := result.overruled;
+        IF result.freed_subjects IS NOT NULL THEN
+            PERFORM shunter_unpark(result.freed_subjects, claimant IS NOT NULL);
         END IF;
     END IF;
     IF slots > 0 THEN
-        claim := shunter_claim(claimant, known, slots, takes_suspect);
-        due_in := claim.ask_again_at - date_part('epoch', clock_timestamp());
-        IF claim.started IS NOT NULL THEN
-            COMMIT;
-            claimed := shunter_read_claimed(claim.started);
-        END IF;
+        DECLARE
+            claim record := shunter_claim(claimant, known, models, floors, slots, takes_suspect);
+        BEGIN
+            claimed := claim.claimed;
+            due_in := claim.due_in;
+            search_time := claim.search_time;
+        END;
     END IF;
+    COMMIT;
 END $$;

@@ -19,8 +19,12 @@ BEGIN
     IF any_returns THEN
         WITH back AS (
             UPDATE shunter_queue q SET
-                stage = CASE WHEN v.due_in > 0 THEN {FUTURE} ELSE {due_stage[q.losses + (v.action = 'lost')::integer]} END,
-                due_at = moment + v.due_in,
+                stage = CASE WHEN v.action = 'unreadable' THEN {UNREADABLE} WHEN v.due_in > 0 THEN {FUTURE}
+                    ELSE {due_stage[q.losses + (v.action = 'lost')::integer]} END,
+                due_at = CASE WHEN v.action IN {UNSTARTED} THEN q.due_at ELSE moment + v.due_in END,
+                attempt = q.attempt - (v.action IN {UNSTARTED})::integer,
+                started_at = CASE WHEN v.action NOT IN {UNSTARTED} OR q.attempt > 1 THEN q.started_at END,
+                model = CASE WHEN v.action = 'unreadable' THEN (SELECT model FROM shunter_jobs WHERE seq = q.seq) END,
                 failures = q.failures + (v.action = 'retried')::integer,
                 losses = q.losses + (v.action = 'lost')::integer
             FROM unnest(verdicts) v
@@ -29,6 +33,7 @@ BEGIN
         ), recorded AS (
             INSERT INTO shunter_attempts (seq, attempt, action, started_at, finished_at, worker, {ERROR})
             SELECT seq, attempt, action, started_at, moment, worker, {ERROR} FROM back
+            WHERE action NOT IN {UNSTARTED}
         )
         SELECT array_agg(seq) INTO returned FROM back;
     END IF;
@@ -36,13 +41,14 @@ BEGIN
     WITH gone AS (
         DELETE FROM shunter_queue q USING unnest(verdicts) v
         WHERE {FENCE}
-        RETURNING v.*, q.rank, q.due_at, q.started_at, q.holds, q.subject_key, q.worker,
+        RETURNING v.*, q.rank, q.due_at, q.holds, q.subject_key, q.worker,
+            CASE WHEN v.action NOT IN {UNSTARTED} OR q.attempt > 1 THEN q.started_at END AS started_at,
             CASE WHEN v.action IN {RETURNS} THEN 'cancelled' WHEN v.action IN {ENDS} THEN v.action END AS state
     ), ended AS (
         INSERT INTO shunter_outcomes (seq, train, state, attempt, started_at, finished_at, closed_at, worker, output,
             {ERROR})
-        SELECT seq, train, state, attempt, started_at, moment, CASE WHEN state <> 'failed' THEN moment END, worker,
-            output, {ERROR}
+        SELECT seq, train, state, attempt - (action IN {UNSTARTED})::integer, started_at, moment,
+            CASE WHEN state <> 'failed' THEN moment END, worker, output, {ERROR}
         FROM gone WHERE state IS NOT NULL
     ), owed AS (
         INSERT INTO shunter_endings (seq, train, due_at, tries)
@@ -50,8 +56,8 @@ BEGIN
         WHERE trains_with_on_end IS NOT NULL AND train = ANY(trains_with_on_end) AND state IS NOT NULL
     ), held AS (
         INSERT INTO shunter_queue (seq, rank, due_at, attempt, failures, losses, stage, holds, cancel_requested,
-            direct, train, subject_key)
-        SELECT seq, rank, due_at, attempt, 0, 0, {HELD}, true, false, false, train, subject_key
+            direct, train, subject_key, id)
+        SELECT seq, rank, due_at, attempt, 0, 0, {HELD}, true, false, false, train, subject_key, id
         FROM gone WHERE holding_trains IS NOT NULL AND train = ANY(holding_trains) AND holds AND state = 'failed'
     )
     SELECT array_agg(seq), array_agg(seq) FILTER (WHERE action IN {RETURNS}),

@@ -1,4 +1,4 @@
--- The tuples of records.py, field for field.
+-- These three are the tuples of records.py, field for field.
 
 CREATE TYPE shunter_new_job AS (
     id uuid, train text, input bytea, principal text, roles text, priority smallint, scheduled_at float8,
@@ -7,11 +7,15 @@ CREATE TYPE shunter_new_job AS (
 );
 
 CREATE TYPE shunter_claimed AS (
-    seq bigint, id uuid, train text, input bytea, attempt integer, failures integer, losses smallint, keyed boolean,
-    waited float8, scheduled_at float8, principal text, roles text, traceparent text
+    seq bigint, id uuid, train text, attempt integer, claimed_at float8, input bytea, failures integer,
+    losses smallint, keyed boolean, waited float8, scheduled_at float8, principal text, roles text, traceparent text,
+    rank bigint, model bigint
 );
 
 CREATE TYPE shunter_verdict AS (
-    seq bigint, train text, attempt integer, stage smallint, action text, output bytea, error_code text,
-    error_message text, error_type text, error_text text, error_traceback text, due_in float8
+    seq bigint, id uuid, train text, attempt integer, claimed_at float8, stage smallint, action text, output bytea,
+    error_code text, error_message text, error_type text, error_text text, error_traceback text, due_in float8
 );
+
+-- One train's due jobs during a claim: the rank to go on from, how many more its limits allow, and how many it got.
+CREATE TYPE shunter_lane AS (name text, head bigint, room bigint, served bigint);
