@@ -1,28 +1,27 @@
 """The app: its trains and services, and the in-process way to use them."""
 
-import inspect
-import logging
+import functools
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
-from datetime import timedelta
-from typing import Any, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast
 from uuid import UUID
 from zoneinfo import ZoneInfo
-
-from sqlalchemy import MetaData
-from sqlmodel.ext.asyncio.session import AsyncSession
 
 from shunter.admission.batch import enqueue_batch
 from shunter.admission.context import QueueContext, current_hook
 from shunter.admission.draft import read
 from shunter.admission.options import DEFAULT_OPTIONS, EnqueueOptions, read_items, read_options
 from shunter.admission.transaction import own_session, refuse_second_writer
+from shunter.app_loop import AppLoop
+from shunter.callbacks import check_callback, run_callback
 from shunter.catalog import Catalog
+from shunter.durations import Duration, in_seconds
 from shunter.errors import ConfigurationError, NoDatabase
 from shunter.execution.bus import TrainBus
 from shunter.execution.run import DetachedRun
 from shunter.jobs import Accepted, Job, all_accepted
-from shunter.operations import require_operator
+from shunter.logs import protect_loggers
+from shunter.permissions import require_operator
 from shunter.presenting import present_in_process
 from shunter.principal import Authenticator, Caller, Principal, current_trust
 from shunter.runtime import Runtime
@@ -36,18 +35,35 @@ from shunter.store.schema import migrate
 from shunter.train import TrainName, TrainOptions
 from shunter.worker.children import DetachedParent
 
+if TYPE_CHECKING:
+    from sqlalchemy import MetaData
+    from sqlmodel.ext.asyncio.session import AsyncSession
+
 Definition = TypeVar("Definition", bound=Callable[..., Any])
 Callback = TypeVar("Callback", bound=Callable[[], object])
+Method = TypeVar("Method", bound=Callable[..., Coroutine[Any, Any, Any]])
+
+
+def _on_the_apps_loop(method: Method) -> Method:
+    """Lets the method be awaited on any event loop, in any thread."""
+
+    @functools.wraps(method)
+    async def passed_on(app: "App", /, *args: Any, **kwargs: Any) -> Any:
+        return await app._loop.call(method(app, *args, **kwargs))
+
+    return cast(Method, passed_on)
 
 
 class App:
     def __init__(self, settings: Settings | None = None) -> None:
+        protect_loggers()
         self.settings = settings or Settings()
         self.services = Services()
         self.trains = Catalog(self.services)
         self.schedules = Timetable()
         self.bus = TrainBus(self)
         self.authenticator: Authenticator | None = None  # for tokens that are neither API keys nor JWTs
+        self._loop = AppLoop()
         self._runtime: Runtime | None = None
         self._only_executes = False
         self._on_startup: list[Callable[[], object]] = []
@@ -70,7 +86,7 @@ class App:
 
     def schedule(
         self, name: str, train: TrainName, input: object = None, *, cron: str | None = None,
-        every: float | timedelta | None = None, after: str | None = None, tz: str | ZoneInfo | None = None,
+        every: Duration | None = None, after: str | None = None, tz: str | ZoneInfo | None = None,
         dormant: bool = False,
     ) -> None:  # fmt: skip
         """Make a job by `cron` (in `tz`, or UTC), `every` so many seconds, or `after` another schedule succeeds.
@@ -83,11 +99,13 @@ class App:
 
     def on_startup(self, callback: Callback) -> Callback:
         """Called in order, once the database is ready and before any job is claimed or request is served."""
+        check_callback(callback)
         self._on_startup.append(callback)
         return callback
 
     def on_shutdown(self, callback: Callback) -> Callback:
         """Called in reverse order, once the last job has stopped."""
+        check_callback(callback)
         self._on_shutdown.append(callback)
         return callback
 
@@ -96,6 +114,7 @@ class App:
     @asynccontextmanager
     async def running(self, worker: bool = True, trains: Sequence[str] = ()) -> AsyncIterator["App"]:
         """Migrate the database and start. A worker takes every train, or only those named in `trains`."""
+        self._loop.refuse_after_fork()
         if self._runtime:
             raise RuntimeError("The app is running already.")
         if self.bus.in_pool_process:
@@ -104,6 +123,7 @@ class App:
             raise ConfigurationError(f"The app has no train named {min(unknown)}.")
         self.schedules.check(self.trains)
         async with AsyncExitStack() as stack:
+            stack.enter_context(self._loop.bound())
             database = database_for(self.settings)
             stack.push_async_callback(database.close)
             await migrate(database)
@@ -113,10 +133,6 @@ class App:
             stack.callback(self._forget_runtime)
             await stack.enter_async_context(runtime.joined())
             await self._start_up(stack, self.trains, taken)
-            if self.settings.tracing:  # after the callbacks, which may set a tracer provider
-                from shunter.tracing.exporting import exporting
-
-                await stack.enter_async_context(exporting())
             await stack.enter_async_context(runtime.serving())
             yield self
 
@@ -125,6 +141,7 @@ class App:
         """Start with no database, only to execute these trains through `bus`, as pool processes and runners do."""
         self._only_executes = True
         async with AsyncExitStack() as stack:
+            stack.enter_context(self._loop.bound())
             stack.callback(setattr, self, "_only_executes", False)
             await self._start_up(stack, trains, trains)
             yield self
@@ -147,13 +164,14 @@ class App:
 
     # The user's own tables
 
-    def session(self) -> AbstractAsyncContextManager[AsyncSession]:
+    def session(self) -> AbstractAsyncContextManager["AsyncSession"]:
         """A session on Shunter's database, for a run or a callback. It commits when the block ends without raising."""
         if (ctx := self._enclosing_hook()) and ctx.hook.transaction:
             raise RuntimeError("Inside a hook, use ctx.session: a second transaction would not commit with the job.")
-        return own_session(self.runtime.store)
+        return self._loop.entered(own_session(self.runtime.store))
 
-    async def create_tables(self, metadata: MetaData) -> None:
+    @_on_the_apps_loop
+    async def create_tables(self, metadata: "MetaData") -> None:
         """Create those of your tables that are missing. Replicas that start together take turns."""
         if self._only_executes:
             return
@@ -170,7 +188,7 @@ class App:
     ) -> Coroutine[Any, Any, Accepted]:  # fmt: skip
         """Commit a job. Inside a hook it joins the hook's transaction, as `ctx.enqueue` does."""
         if hook := self._enclosing_hook():
-            return hook.enqueue_as(principal, train, input, options)
+            return self._loop.call(hook.enqueue_as(principal, train, input, options))
 
         async def enqueue() -> Accepted:
             admission, caller = self.runtime.admission, _writer(principal)
@@ -178,7 +196,7 @@ class App:
                 spec = await admission.find(train, caller)
                 return await admission.enqueue(spec, input, caller, read_options(options))
 
-        return enqueue()
+        return self._loop.call(enqueue())
 
     def enqueue_many(
         self, train: TrainName, inputs: Iterable[object], *, principal: Principal | None = None,
@@ -186,7 +204,7 @@ class App:
     ) -> Coroutine[Any, Any, list[Accepted]]:  # fmt: skip
         """Independent enqueues, aged in order. If any is refused, the others stand and the first refusal is raised."""
         if hook := self._enclosing_hook():
-            return hook.enqueue_many_as(principal, train, inputs, options)
+            return self._loop.call(hook.enqueue_many_as(principal, train, inputs, options))
 
         async def enqueue() -> list[Accepted]:
             admission, caller = self.runtime.admission, _writer(principal)
@@ -194,8 +212,9 @@ class App:
                 spec = await admission.find(train, caller)
                 return all_accepted(await enqueue_batch(admission, spec, read_items(inputs, options), caller))
 
-        return enqueue()
+        return self._loop.call(enqueue())
 
+    @_on_the_apps_loop
     async def run(
         self, train: TrainName, input: object = None, *, principal: Principal | None = None,
         idempotency_key: str | None = None,
@@ -207,6 +226,7 @@ class App:
             key = read_options({"idempotency_key": idempotency_key}).idempotency_key
             return spec.output.load((await self.runtime.direct.run(spec, input, caller, key)).output)
 
+    @_on_the_apps_loop
     async def run_now(
         self, train: TrainName, input: object = None, *, principal: Principal | None = None,
         idempotency_key: str | None = None,
@@ -220,6 +240,7 @@ class App:
             key = read_options({"idempotency_key": idempotency_key}).idempotency_key
             return await admission.run_now(spec, input, caller, key)
 
+    @_on_the_apps_loop
     async def prepare(self, train: TrainName, input: object = None, *, principal: Principal | None = None) -> Any:
         """Authorize, and read the input under its caps. Gives the input as the train would get it; writes nothing."""
         admission, caller = self.runtime.admission, _caller(principal)
@@ -229,26 +250,34 @@ class App:
 
     # Jobs. With no principal, every job is in reach.
 
-    async def job(self, job_id: UUID, *, wait: float = 0, principal: Principal | None = None) -> Job:
-        """With `wait`, as soon as the job has ended, or else as it is after that many seconds."""
-        return self._shown(await self.runtime.operations.find(job_id, _caller(principal), wait), principal)
+    @_on_the_apps_loop
+    async def job(self, job_id: UUID, *, wait: Duration = 0, principal: Principal | None = None) -> Job:
+        """With `wait`, as soon as the job has ended, or else as it is after that long."""
+        found = await self.runtime.operations.find(job_id, _caller(principal), in_seconds(wait))
+        return self._shown(found, principal)
 
+    @_on_the_apps_loop
     async def cancel(self, job_id: UUID, *, principal: Principal | None = None) -> Job:
         return self._shown(await self.runtime.operations.cancel(job_id, _writer(principal)), principal)
 
+    @_on_the_apps_loop
     async def requeue(self, job_id: UUID, *, principal: Principal | None = None) -> Job:
         """Gives the new job."""
         return self._shown(await self.runtime.operations.requeue(job_id, _writer(principal)), principal)
 
+    @_on_the_apps_loop
     async def acknowledge(self, job_id: UUID, *, principal: Principal | None = None) -> Job:
         return self._shown(await self.runtime.operations.acknowledge(job_id, _writer(principal)), principal)
 
+    @_on_the_apps_loop
     async def pause(self, train: TrainName) -> None:
         await self.runtime.operations.set_paused(self.trains.name_of(train), True, _writer(None))
 
+    @_on_the_apps_loop
     async def resume(self, train: TrainName) -> None:
         await self.runtime.operations.set_paused(self.trains.name_of(train), False, _writer(None))
 
+    @_on_the_apps_loop
     async def trigger(self, schedule: str) -> Accepted:
         """Make one of a schedule's jobs now."""
         return await self.runtime.schedules.trigger(schedule, _writer(None))
@@ -257,18 +286,26 @@ class App:
         return present_in_process(job, self.trains.get(job.row.train), viewer)
 
     def _enclosing_hook(self) -> QueueContext | None:
-        """A task that outlives a hook which succeeded is on its own. One that outlives a failed hook is refused."""
+        """The hook that this call is part of.
+
+        A task that a hook started stays part of it if the hook fails, so that its enqueues are refused. Once the hook
+        has succeeded, the task's enqueues are ordinary ones.
+        """
         ctx = current_hook.get()
         return ctx if ctx and ctx.admission.catalog is self.trains and not ctx.hook.succeeded else None
 
     async def _start_up(self, stack: AsyncExitStack, known: Iterable[str], taken: Sequence[str]) -> None:
         stack.push_async_callback(self.bus.close)
         for callback in self._on_startup:
-            await _called(callback)
+            await run_callback(callback)
         for callback in self._on_shutdown:
-            stack.push_async_callback(_called, callback)
+            stack.push_async_callback(run_callback, callback)
         self.trains.check_services(known)
         await self.bus.warm(taken)
+        if self.settings.tracing:  # after the callbacks, which may set a tracer provider
+            from shunter.tracing.exporting import exporting
+
+            await stack.enter_async_context(exporting())
 
     def _forget_runtime(self) -> None:
         self._runtime, self.bus.detached_run = None, DetachedRun
@@ -281,12 +318,3 @@ def _caller(principal: Principal | None) -> Caller:
 def _writer(principal: Principal | None) -> Caller:
     refuse_second_writer()
     return _caller(principal)
-
-
-async def _called(callback: Callable[[], object]) -> None:
-    try:
-        if inspect.isawaitable(result := callback()):
-            await result
-    except NoDatabase:
-        name = getattr(callback, "__name__", "A callback")
-        logging.getLogger("shunter").warning("%s needs the database, so the rest of it is skipped here.", name)

@@ -1,4 +1,4 @@
-"""Who is asking."""
+"""Who makes a call: a principal with its roles, or code in a trusted scope."""
 
 import json
 import logging

@@ -1,26 +1,44 @@
-"""Each field is also an environment variable: its name in capitals, after `SHUNTER_`. Durations are seconds."""
+"""Each field is also an environment variable, in capitals after `SHUNTER_`. A duration is seconds or a timedelta."""
 
 import difflib
 import hashlib
 import ipaddress
 import os
 import re
+from collections.abc import Iterable
 from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, field_validator, model_validator
-from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+from pydantic_settings import (
+    BaseSettings,
+    EnvSettingsSource,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    SettingsError,
+)
 
+from shunter.durations import in_seconds
+from shunter.environment import cleaned
 from shunter.errors import ConfigurationError
 
 STORED_FORM_FACTOR = 4
 
-# The SDK's key, the tests' variables, and those that Kubernetes makes for a Service whose name starts with "shunter".
-_NOT_SETTINGS = re.compile(r"api_key$|test_|(.*_)?(port|service_host)(_|$)")
+# The SDK's and the tests' variables, and those that Kubernetes makes for a Service whose name starts with "shunter".
+_NOT_SETTINGS = re.compile(r"(api_key|url)$|test_|(.*_)?(port|service_host)(_|$)")
 
 _DAY = 86_400
-Seconds = Annotated[float, Field(gt=0, le=30 * _DAY)]
-Period = Annotated[float, Field(gt=0, le=36_500 * _DAY)]
+Seconds = Annotated[float, Field(gt=0, le=30 * _DAY), BeforeValidator(in_seconds)]
+Period = Annotated[float, Field(gt=0, le=36_500 * _DAY), BeforeValidator(in_seconds)]
 Count = Annotated[int, Field(gt=0, le=1_000_000)]
 Bytes = Annotated[int, Field(gt=0, le=512 * 1024 * 1024)]
 
@@ -48,7 +66,7 @@ class ApiKey(BaseModel):
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
-        env_prefix="SHUNTER_", env_ignore_empty=True, extra="forbid", frozen=True, hide_input_in_errors=True
+        env_prefix="SHUNTER_", env_file_encoding="utf-8-sig", extra="forbid", frozen=True, hide_input_in_errors=True
     )
 
     database_url: str = Field("sqlite:///.shunter/shunter.db", repr=False)
@@ -95,7 +113,29 @@ class Settings(BaseSettings):
             raise InvalidSettings("; ".join(_describe(e["loc"], e["msg"]) for e in error.errors())) from None
         except SettingsError:
             raise InvalidSettings(_describe(("api_keys",), "it is not valid JSON")) from None
-        _refuse_misspelt_variables(unset=type(self).model_fields.keys() - self.model_fields_set)
+        except UnicodeDecodeError:
+            raise InvalidSettings("The env file is not UTF-8. Save it as UTF-8: it may be UTF-16 now.") from None
+        _refuse_misspelt_variables(cleaned(os.environ), unset=type(self).model_fields.keys() - self.model_fields_set)
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        for source in (env_settings, dotenv_settings):
+            assert isinstance(source, EnvSettingsSource)
+            variables, prefix = cleaned(source.env_vars), source.env_prefix.lower()
+            # An env file also holds other programs' variables, which pydantic would refuse as unknown settings.
+            source.env_vars = {
+                name: value
+                for name, value in variables.items()
+                if name.startswith(prefix) and (name[len(prefix) :] in cls.model_fields or not _is_for_others(name))
+            }
+        return init_settings, env_settings, dotenv_settings, file_secret_settings
 
     @property
     def max_stored_input_bytes(self) -> int:
@@ -158,14 +198,18 @@ class InvalidSettings(ConfigurationError, ValueError):
     pass
 
 
-def _refuse_misspelt_variables(unset: set[str]) -> None:
-    """Otherwise a slip in SHUNTER_DATABASE_URL would quietly put every job in a local file."""
-    for variable in os.environ:
-        prefix, _, name = variable.lower().partition("_")
-        if prefix != "shunter" or name in Settings.model_fields or _NOT_SETTINGS.match(name):
+def _is_for_others(variable: str) -> bool:
+    return bool(_NOT_SETTINGS.match(variable.partition("_")[2]))
+
+
+def _refuse_misspelt_variables(variables: Iterable[str], unset: set[str]) -> None:
+    """Otherwise a typing mistake in SHUNTER_DATABASE_URL would quietly put every job in a local file."""
+    for variable in variables:
+        prefix, _, name = variable.partition("_")
+        if prefix != "shunter" or name in Settings.model_fields or _is_for_others(variable):
             continue
         if meant := unset.intersection(difflib.get_close_matches(name, Settings.model_fields, 1, 0.8)):
-            raise InvalidSettings(f"{variable} is not a setting. Did you mean SHUNTER_{meant.pop().upper()}?")
+            raise InvalidSettings(f"{variable.upper()} is not a setting. Did you mean SHUNTER_{meant.pop().upper()}?")
 
 
 def _is_loopback(host: str) -> bool:
@@ -179,4 +223,5 @@ def _describe(location: tuple[int | str, ...], message: str) -> str:
     message = message.removeprefix("Value error, ")
     if not location:
         return message
-    return f"The setting {'.'.join(map(str, location))} (SHUNTER_{str(location[0]).upper()}) is wrong: {message}"
+    variable = str(location[0]).upper().removeprefix("SHUNTER_")
+    return f"The setting {'.'.join(map(str, location))} (SHUNTER_{variable}) is wrong: {message}"

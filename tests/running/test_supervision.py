@@ -3,8 +3,7 @@ from contextlib import suppress
 
 import pytest
 
-from shunter import background
-from shunter.background import Service
+from shunter.background import PeriodicTask
 from shunter.errors import Unavailable
 from tests.running.support import ended, for_ever
 from tests.support.waiting import eventually
@@ -13,7 +12,7 @@ from tests.support.waiting import eventually
 @pytest.fixture
 def no_pauses(monkeypatch):
     sleep = asyncio.sleep
-    monkeypatch.setattr(background.asyncio, "sleep", lambda seconds: sleep(min(seconds, 0.005)))
+    monkeypatch.setattr(asyncio, "sleep", lambda seconds: sleep(min(seconds, 0.005)))
 
 
 @pytest.mark.parametrize(
@@ -29,7 +28,7 @@ async def test_a_service_is_started_again_and_is_unhealthy_only_while_it_keeps_c
         if len(health) <= 6:
             raise fault
 
-    service = Service("chore", step, 0.001)
+    service = PeriodicTask("chore", step, 0.001)
     task = asyncio.create_task(service.run())
     await eventually(lambda: len(health) >= 8)
     task.cancel()
@@ -44,7 +43,7 @@ async def test_a_service_stops_even_if_its_step_swallows_the_cancellation():
         with suppress(asyncio.CancelledError):
             await for_ever()
 
-    task = asyncio.create_task(Service("chore", step, 3600).run())
+    task = asyncio.create_task(PeriodicTask("chore", step, 3600).run())
     await asyncio.sleep(0)
     task.cancel()
     await asyncio.wait([task], timeout=20)

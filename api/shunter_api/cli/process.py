@@ -20,6 +20,7 @@ from shunter import App, Settings
 from shunter.errors import ConfigurationError, Unavailable
 from shunter.store import database_for
 from shunter.store.schema import VERSION, migrate
+from shunter_api.cli import forks
 
 T = TypeVar("T")
 Address = tuple[str, int]
@@ -61,6 +62,7 @@ def listen_on(address: Address) -> socket.socket:
         family, *_, resolved = socket.getaddrinfo(*address, type=socket.SOCK_STREAM)[0]
         listener = socket.create_server(resolved, family=family, backlog=4096)
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # asyncio's own loop would leave it off here
+        forks.close_in_children(listener)
         return listener
     except OSError as error:
         raise ConfigurationError(f"Cannot listen on {address[0]}:{address[1]}: {error.strerror}") from None
@@ -100,6 +102,7 @@ def stop_signal() -> asyncio.Event:
             os._exit(128 + signal.SIGINT)
         stop.set()
 
+    forks.restore_signals_in_children()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
     asyncio.get_running_loop().add_signal_handler(signal.SIGINT, on_interrupt)
     return stop
@@ -113,14 +116,14 @@ def run_to_the_end(main: Coroutine[Any, Any, T]) -> T:
         try:
             loop.run_until_complete(task)
         except (SystemExit, KeyboardInterrupt):
-            # asyncio lets these out of any task, even one that a train started. Whoever awaits it gets them too.
+            # asyncio stops the loop when any task raises these, even a train's. That task's awaiter also gets them.
             if not task.done():
-                log.warning("A task asked the process to exit, which it does not do for that.")
+                log.warning("A task raised SystemExit or KeyboardInterrupt. The process keeps running.")
     return task.result()
 
 
 def settle_memory() -> None:
-    """Start-up leaves many objects that live for ever, and each job makes a few that die young."""
+    """Spare the garbage collector from scanning start-up's objects, and from running after every few jobs."""
     gc.collect()
     gc.freeze()
     gc.set_threshold(20_000, 10, 10)
