@@ -6,15 +6,20 @@ Trains speak to their tests through files, since they may be in another process.
 import asyncio
 import contextlib
 import ctypes
+import hashlib
 import inspect
+import multiprocessing
 import os
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
+from uuid import UUID, uuid4
 
-from pydantic import BaseModel, SecretStr, field_validator
+from pydantic import BaseModel, Field, SecretStr, field_validator
 from sqlalchemy import MetaData
 
 from shunter import App, Inject, Refused, Remote, RunContext, ShunterError, Train
@@ -103,6 +108,14 @@ async def nap(ctx):
     await done((asyncio.sleep if isinstance(ctx, RunContext) else time.sleep)(0.01))
 
 
+def without_a_loop(steps):
+    with contextlib.closing(steps):
+        try:
+            steps.send(None)  # nothing in it really waits
+        except StopIteration as end:
+            return end.value
+
+
 def everywhere(**options):
     def register(body):
         class Base(Train[Order, Any]):
@@ -118,11 +131,7 @@ def everywhere(**options):
 
         class Plain(Base):
             def run(self, input, ctx):
-                with contextlib.closing(body(self, input, ctx)) as steps:
-                    try:
-                        steps.send(None)  # nothing in it really waits
-                    except StopIteration as end:
-                        return end.value
+                return without_a_loop(body(self, input, ctx))
 
         for kind, (executor, is_async) in KINDS.items():
             name = f"{kind}.{body.__name__}"
@@ -256,6 +265,191 @@ async def blocks(train, order, ctx):
     while not (order.is_released() or ctx.cancelled):
         time.sleep(0.01)
     return ctx.attempt
+
+
+class Ticket(BaseModel):
+    id: UUID = Field(default_factory=uuid4)
+    seat: int = 0
+    tags: set[str] = set()
+
+
+class Booking(BaseModel):
+    ticket: Ticket
+
+
+@app.train("ticket")
+async def ticket(input: Ticket) -> None: ...
+
+
+@app.train("booking")
+async def booking(input: Booking) -> None: ...
+
+
+def fail_first_attempt(ctx):
+    if ctx.attempt == 1:
+        raise OSError("Not yet.")
+
+
+def in_this_attempts_order(ctx, items):
+    return items if ctx.attempt == 1 else items[::-1]
+
+
+async def side_by_side(ctx, calls):
+    """On tasks or on threads. Each call starts once the one before it has had a moment."""
+    if isinstance(ctx, RunContext):
+        return await asyncio.gather(*(call() for call in calls))
+    with ThreadPoolExecutor() as threads:
+        futures = [(threads.submit(call), time.sleep(0.05))[0] for call in calls]
+    return [future.result() for future in futures]
+
+
+@everywhere(retries=1, backoff=0)
+async def prices(train, order, ctx):
+    """The retry starts its junctions in the other order. With `text`, it begins with one that is new."""
+
+    def price(number, client) -> int:
+        order.note(number)
+        return 100 * number
+
+    numbers = [1, 2, 3] if order.text and ctx.attempt > 1 else [1, 2]
+    calls = [lambda n=n: ctx.junction("price", price, n, object()) for n in in_this_attempts_order(ctx, numbers)]
+    results = await side_by_side(ctx, calls)
+    fail_first_attempt(ctx)
+    return results[::-1]
+
+
+@everywhere(retries=1, backoff=0)
+async def nests_junctions(train, order, ctx):
+    """Each outer junction finishes an inner one and enqueues, and is then interrupted."""
+
+    def inner(number):
+        order.note(number)
+        return number
+
+    async def outer(number):
+        result = await done(ctx.junction("inner", lambda: inner(number)))
+        await done(ctx.enqueue("ticket", {"seat": number}))
+        fail_first_attempt(ctx)
+        return result
+
+    results = []
+    for number in in_this_attempts_order(ctx, [1, 2]):
+        with contextlib.suppress(OSError):
+            step = outer if isinstance(ctx, RunContext) else lambda number: without_a_loop(outer(number))
+            results.append(await done(ctx.junction("outer", step, number)))
+    fail_first_attempt(ctx)
+    return results
+
+
+@everywhere(retries=3, backoff=0)
+async def fresh_tokens(train, order, ctx):
+    """The first attempt uses a name `number` times, and the second as often as `text` has letters."""
+
+    def charge(token):
+        order.note("charged")
+        return ctx.attempt
+
+    results = []
+    for _ in range(order.number if ctx.attempt == 1 else len(order.text)):
+        with contextlib.suppress(Exception):
+            results.append(await done(ctx.junction("charge", charge, uuid4())))
+    fail_first_attempt(ctx)
+    return results
+
+
+@everywhere(retries=1, backoff=0)
+async def fans_out(train, order, ctx):
+    first = ctx.attempt == 1
+    calls = [
+        (ticket if first else "ticket", Ticket(seat=1)),
+        ("ticket", Ticket(seat=1)),
+        ("ticket", {"seat": 2, "tags": {"a", "b"}} if first else {"tags": {"b", "a"}, "seat": 2}),
+        ("ticket", {"seat": 3, "tags": (tag for tag in "xy")}),
+        ("ticket", {"seat": 10 * ctx.attempt}),
+        ("booking", {"ticket": Ticket(seat=4)}),
+    ]
+    for name, input in in_this_attempts_order(ctx, calls):
+        order.note((await done(ctx.enqueue(name, input))).id)
+    await done(ctx.junction("inside", lambda: ctx.enqueue_many("ticket", [Ticket(seat=1)])))
+    await done(ctx.enqueue_many("ticket", [Ticket(seat=1)]))
+    fail_first_attempt(ctx)
+
+
+@everywhere(retries=1, backoff=0)
+async def upgraded(train, order, ctx):
+    """Its first attempt gives its children the keys that 0.1.0 gave to those of a schedule's run."""
+    digest = hashlib.sha256(f'{ctx.job_id} 0 {{"seat":1}}'.encode()).hexdigest()
+    for name, key in [("ticket", f"{digest} 1"), (ticket, f"{digest} 1 defined"), ("ticket", f"{digest} 2")]:
+        await done(ctx.enqueue(name, {"seat": 1}, idempotency_key=key if ctx.attempt == 1 else None))
+    fail_first_attempt(ctx)
+    await done(ctx.enqueue("ticket", {"seat": 1}))
+
+
+for kind in KINDS:
+    app.schedule(f"{kind}.upgraded", f"{kind}.upgraded", every=365 * 86_400)
+
+leaked_tasks = set()
+
+
+@everywhere()
+async def leaks(train, order, ctx):
+    async def afterwards():
+        while not order.is_released():
+            await nap(ctx)
+        ctx.progress(1, 1)
+        for call, *arguments in [(ctx.enqueue, "ticket"), (ctx.activate, "any"), (ctx.junction, "late", order.note, 1)]:
+            try:
+                await done(call(*arguments))
+            except RuntimeError as error:
+                order.note(error)
+        order.note(f"cancelled {ctx.cancelled}")
+
+    if isinstance(ctx, RunContext):
+        leaked_tasks.add(asyncio.create_task(afterwards()))
+    else:
+        threading.Thread(target=without_a_loop, args=(afterwards(),)).start()
+
+
+@everywhere()
+async def swallows(train, order, ctx):
+    order.note(f"started {os.getpid()}")
+    with contextlib.suppress(asyncio.CancelledError):
+        await asyncio.sleep(60)
+    await asyncio.sleep(60)
+
+
+class Text(BaseModel):
+    text: str
+    parts: tuple[int, ...] = ()
+
+
+@everywhere()
+async def typed_text(train, order, ctx):
+    """Its JSON is `number` bytes long, and its stored form is longer."""
+    return Text(text="x" * (order.number - len('{"text":"","parts":[]}')))
+
+
+@everywhere()
+async def forks(train, order, ctx):
+    """Leaving the block sends SIGTERM to the child, which is still busy."""
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        pid = pool.apply(os.getpid)
+        started = Path(order.folder, "forked")
+        pool.apply_async(touch_and_sleep, (started,))
+        while not started.exists():
+            time.sleep(0.01)
+    return pid
+
+
+def touch_and_sleep(file):
+    file.touch()
+    time.sleep(60)
+
+
+@app.train("remote.hogs", executor=runner, concurrency=1, at_most_once=True)
+def hogs_a_runner(order: Order) -> None:
+    order.note(f"started {os.getpid()}")
+    ctypes.PyDLL(None).sleep(60)
 
 
 @app.train("remote-async.hangs", executor=runner, timeout=0.2)

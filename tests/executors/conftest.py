@@ -1,8 +1,12 @@
 from contextlib import asynccontextmanager
+from uuid import UUID
 
 import pytest
+import pytest_asyncio
+from sqlalchemy import select
 
 from shunter import Remote, Settings
+from shunter.store.tables import jobs
 from tests.apps import executors as trains
 from tests.support.processes import API_KEYS, Process
 from tests.support.waiting import eventually
@@ -82,5 +86,35 @@ async def outcome(app, train, input=None, **options):
     return await ended(app, await app.enqueue(train, input, **options))
 
 
+async def children_of(app, job):
+    rows = await app.runtime.store.database.read(select(jobs.c.id).where(jobs.c.parent_id == job.id))
+    return [await app.job(UUID(int=row.id.int)) for row in rows]
+
+
 def outcomes(job):
     return [attempt.outcome for attempt in job.attempts]
+
+
+@pytest.fixture(scope="module", params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
+def shared_database(request, tmp_path_factory):
+    databases = request.getfixturevalue(f"{request.param}_databases")
+    if request.param == "sqlite":
+        yield databases.create(tmp_path_factory.mktemp("executors"))
+    else:
+        yield (url := databases.create())
+        databases.drop(url)
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def shared_app(shared_database, runner):
+    point_at(runner.url)
+    async with running(shared_database) as app:
+        yield app
+
+
+# The quick run has each executor once, and so relays both a plain def and an async one.
+@pytest.fixture(
+    params=[pytest.param(k, marks=pytest.mark.slow) if k in ("process-async", "remote") else k for k in trains.KINDS]
+)
+def kind(request):
+    return request.param

@@ -5,7 +5,6 @@ from datetime import UTC, datetime
 from uuid import UUID
 
 import pytest
-import pytest_asyncio
 
 from shunter import Principal, Refused
 from shunter.errors import TrainFailed, TrainRefused
@@ -13,35 +12,15 @@ from shunter.execution.failure import Failed
 from shunter.jobs import new_job_id
 from shunter.store.records import NewJob
 from tests.apps import executors as trains
-from tests.executors.conftest import ended, outcome, outcomes, point_at, running
+from tests.executors.conftest import children_of, ended, outcome, outcomes
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 
-@pytest.fixture(scope="module", params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
-def shared_database(request, tmp_path_factory):
-    databases = request.getfixturevalue(f"{request.param}_databases")
-    if request.param == "sqlite":
-        yield databases.create(tmp_path_factory.mktemp("executors"))
-    else:
-        yield (url := databases.create())
-        databases.drop(url)
-
-
-@pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def app(shared_database, runner):
-    point_at(runner.url)
-    async with running(shared_database) as app:
-        yield app
-
-
-# The quick run has each executor once, and so relays both a plain def and an async one.
-@pytest.fixture(
-    params=[pytest.param(k, marks=pytest.mark.slow) if k in ("process-async", "remote") else k for k in trains.KINDS]
-)
-def kind(request):
-    return request.param
+@pytest.fixture
+def app(shared_app):
+    return shared_app
 
 
 async def test_the_output_is_the_jobs(app, kind):
@@ -205,3 +184,36 @@ async def test_a_train_that_blocks_its_own_loop_still_reports_and_hears(app, kin
     await eventually(progress)
     await app.cancel(job.id)
     assert (await ended(app, job)).state == "cancelled"
+
+
+async def test_a_task_or_thread_that_outlives_its_job_can_no_longer_use_its_ctx(app, kind, folder):
+    job = await outcome(app, f"{kind}.leaks", folder.order())
+    folder.release()
+    await eventually(lambda: len(folder.events) == 4)
+    assert [event[:22] for event in folder.events] == ["This attempt has ended"] * 3 + ["cancelled True"]
+    job = await app.job(job.id)
+    assert (job.state, job.progress, job.junctions, await children_of(app, job)) == ("succeeded", None, [], [])
+
+
+async def test_the_output_cap_counts_the_json_that_the_caller_gets(app, kind):
+    cap = app.settings.max_request_body_bytes
+    assert (await outcome(app, f"{kind}.typed_text", {"number": cap})).state == "succeeded"
+    assert f"is {cap + 1} bytes" in (await outcome(app, f"{kind}.typed_text", {"number": cap + 1})).error.message
+
+
+@pytest.mark.parametrize("kind", ["process", "process-async", "remote", "remote-async"])
+async def test_a_forking_pool_ends_with_its_block_and_its_host_goes_on(app, kind, folder):
+    host = await app.run(f"{kind}.pid")
+    job = await outcome(app, f"{kind}.forks", folder.order())
+    assert job.state == "succeeded"
+    assert not trains.is_alive(job.output)
+    assert await app.run(f"{kind}.pid") == host
+
+
+@pytest.mark.slow
+async def test_a_train_that_swallows_its_cancel_is_cancelled_again_here_and_on_a_runner(app, folder):
+    jobs = [await app.enqueue(f"{kind}.swallows", folder.order()) for kind in ("async", "remote-async")]
+    await folder.started(2)
+    for job in jobs:
+        await app.cancel(job.id)
+    assert [(await ended(app, job)).state for job in jobs] == ["cancelled"] * 2

@@ -184,6 +184,16 @@ async def test_a_runner_exits_rather_than_let_a_thread_outlive_its_subject(sqlit
 
 
 @slow
+async def test_a_runner_whose_train_holds_the_gil_is_gone_before_its_concurrency_is_freed(
+    sqlite_url, own_runner, folder
+):
+    runner = own_runner()
+    async with worker(sqlite_url, runner.url, lease=LEASE) as app:
+        assert (await outcome(app, "remote.hogs", folder.order())).error.code == "worker_lost"
+        assert runner.popen.poll() == 1
+
+
+@slow
 async def test_the_runner_stops_work_whose_worker_is_frozen_or_dead(sqlite_url, runner, start, folder):
     server = start("serve", TARGET, database_url=sqlite_url, lease=LEASE, env={"TEST_RUNNER_URL": runner.url}).ready()
     server.client().post("/v1/trains/remote.waits/enqueue", json=folder.order())
