@@ -5,6 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from uuid import UUID
 
+import msgspec
+
 from shunter.admission.batch import admit_in_order
 from shunter.admission.draft import Draft
 from shunter.admission.enqueue import Admission
@@ -21,6 +23,7 @@ from shunter.store.listing import Selection
 from shunter.store.lookup import StoredJob
 from shunter.waiting import Waiters
 
+_PAGE_BYTES = 8 * 1024 * 1024 - 100  # of JSON, less what surrounds the items
 _BULK_PAGE = 500
 _REFUSALS_LISTED = 1000
 
@@ -76,11 +79,19 @@ class Operations:
         return await self.find(job_id, caller)
 
     async def page(self, wanted: JobFilter, caller: Caller, limit: int, cursor: str | None = None) -> JobPage:
+        """A page ends early where its JSON would grow too large. It always has its first job."""
         seqs, more = await self._lookup.page(
             Selection(wanted, owner_to_match(caller)), limit, below=read_cursor(cursor)
         )
-        jobs = [self.show(job, caller) for job in await self._lookup.by_seqs(seqs)]
-        return JobPage(jobs, f"{seqs[-1]:x}" if more else None)
+        shown, room, last_seq = list[Job](), _PAGE_BYTES, 0
+        async for portion in self._lookup.in_portions(seqs):
+            for stored in portion:
+                job = self.show(stored, caller)
+                if (room := room - len(msgspec.json.encode(job)) - 1) < 0 and shown:
+                    return JobPage(shown, f"{last_seq:x}")
+                shown.append(job)
+                last_seq = stored.row.seq
+        return JobPage(shown, f"{seqs[-1]:x}" if more else None)
 
     async def cancel(self, job_id: UUID, caller: Caller) -> StoredJob:
         """A running job stays `running`, with `cancel_requested`, until its train has stopped."""
@@ -134,22 +145,26 @@ class Operations:
         _require_state(wanted, "requeued", State.FAILED, State.CANCELLED, State.SUCCEEDED)
         selection = Selection(replace(wanted, state=wanted.state or State.FAILED), unhandled=True)
         async for seqs in self._pages(selection, caller, result, oldest_first=True):
-            drafts: list[Draft] = []
-            pace = Pace()
-            for job in await self._lookup.by_seqs(seqs):
-                await pace.give_way()
-                try:
-                    drafts.append(pace.lighten(await successor_of(self._admission, job, caller)))
-                except ShunterError as refusal:
-                    self._admission.metrics.count_refusal(job.row.train, refusal)
-                    result.add_refusal(job.row.id, refusal)
-            for draft, answer in zip(drafts, await admit_in_order(self._admission, drafts), strict=True):
-                if isinstance(answer, ShunterError):
-                    result.add_refusal(draft.job.requeued_from or draft.job.id, answer)
-                else:
-                    result.changed += 1
+            async for portion in self._lookup.in_portions(seqs):
+                await self._requeue_in_order(portion, caller, result)
         await self._lifecycle.free_closed_holds()
         return result
+
+    async def _requeue_in_order(self, jobs: list[StoredJob], caller: Caller, result: BulkResult) -> None:
+        drafts: list[Draft] = []
+        pace = Pace()
+        for job in jobs:
+            await pace.give_way()
+            try:
+                drafts.append(pace.lighten(await successor_of(self._admission, job, caller)))
+            except ShunterError as refusal:
+                self._admission.metrics.count_refusal(self._admission.catalog.name_of(job.row.train), refusal)
+                result.add_refusal(job.row.id, refusal)
+        for draft, answer in zip(drafts, await admit_in_order(self._admission, drafts), strict=True):
+            if isinstance(answer, ShunterError):
+                result.add_refusal(draft.job.requeued_from or draft.job.id, answer)
+            else:
+                result.changed += 1
 
     async def _pages(
         self, selection: Selection, caller: Caller, result: BulkResult, *, oldest_first: bool = False

@@ -33,7 +33,7 @@ def present(stored: StoredJob, train: TrainSpec | None, viewer: Principal | None
     retry_is_pending = state == State.QUEUED and row.attempt > 0 and row.stage == Stage.FUTURE
     return Job(
         id=UUID(int=row.id.int),
-        train=row.train,
+        train=train.name if train else row.train,
         state=state,
         priority=min(row.priority, MAX_PRIORITY),
         subject_key=row.subject_key,
@@ -89,7 +89,9 @@ def _attempts(stored: StoredJob, detailed: bool) -> list[AttemptRecord]:
         (row, "failed" if row.action == Action.RETRIED else row.action) for row in stored.attempts
     ]
     finished = last.attempt - (stored.state == State.RUNNING)
-    rows = [(row, outcome) for row, outcome in rows if row.attempt <= finished]  # read a moment later
+    rows = [
+        (row, outcome) for row, outcome in rows if row.attempt <= finished
+    ]  # these were read after the job's own row
     if last.attempt > (rows[-1][0].attempt if rows else 0):
         rows.append((last, "lost" if last.error_code == ErrorCode.WORKER_LOST else stored.state.value))
     return [

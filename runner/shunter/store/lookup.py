@@ -2,8 +2,8 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 from uuid import UUID
 
@@ -13,15 +13,18 @@ from shunter.jobs import State
 from shunter.store.batcher import Batcher
 from shunter.store.database import Database
 from shunter.store.fragments import head_of
+from shunter.store.job_sizes import job_sizes
 from shunter.store.listing import Search, Selection
 from shunter.store.pool import Link
 from shunter.store.qualifying import QualifiedColumn
 from shunter.store.records import Stage
 from shunter.store.tables import attempts, jobs, junctions, outcomes, progress, queue, trains
+from shunter.store.trains import all_names_of
 
 AnyRow = Row[*tuple[Any, ...]]
 
-_PAGE_BYTES = 8 * 1024 * 1024
+_LOADED_BYTES = 8 * 1024 * 1024
+_SIZED_AT_ONCE = 250
 _WHOLE_JOBS_AT_ONCE = 64  # their sizes are not known beforehand
 
 
@@ -65,10 +68,6 @@ _WHOLE = select(
 ).select_from(WITH_STATE.outerjoin(progress, progress.c.seq == jobs.c.seq))  # fmt: skip
 _BY_ID = _WHOLE.where(jobs.c.id.in_(bindparam("values", expanding=True)))
 _BY_SEQ = _WHOLE.where(jobs.c.seq.in_(bindparam("values", expanding=True)))
-_output_size = select(func.length(outcomes.c.output)).where(outcomes.c.seq == jobs.c.seq).scalar_subquery()
-_SIZES = select(jobs.c.seq, (func.length(jobs.c.input) + func.coalesce(_output_size, 0)).label("size")).where(
-    jobs.c.seq.in_(bindparam("seqs", expanding=True))
-)
 _UNENDED = select(jobs.c.seq).where(
     select(outcomes.c.seq).where(outcomes.c.seq == jobs.c.seq).scalar_subquery().is_(None)
 )
@@ -107,24 +106,39 @@ class Lookup:
         found = {job.row.seq: job for job in await self._load(_BY_SEQ, seqs)}
         return [found[seq] for seq in seqs if seq in found]
 
+    async def in_portions(self, seqs: Sequence[int]) -> AsyncIterator[list[StoredJob]]:
+        """Like `by_seqs`, a few megabytes at a time."""
+        for start in range(0, len(seqs), _SIZED_AT_ONCE):
+            sized = seqs[start : start + _SIZED_AT_ONCE]
+            sizes, portion, total = await job_sizes(self._database, sized), list[int](), 0
+            for seq in sized:
+                if portion and total + sizes.get(seq, 0) > _LOADED_BYTES:
+                    yield await self.by_seqs(portion)
+                    portion, total = [], 0
+                portion.append(seq)
+                total += sizes.get(seq, 0)
+            yield await self.by_seqs(portion)
+
+    async def trains_in_queue(self) -> list[str]:
+        return [row.train for row in await self._database.read(select(queue.c.train).distinct().order_by("train"))]
+
     async def page(
         self, selection: Selection, limit: int, *, below: int | None = None, above: int | None = None
     ) -> tuple[list[int], bool]:
-        """The `seq` of matching jobs, and whether more follow: newest first, or oldest first with `above`.
-
-        A page ends early where its inputs and outputs would take too much memory to load.
-        """
-        found = await Search(self._database, selection, below, above).first(limit + 1)
-        sizes = {row.seq: row.size for row in await self._database.read_by_index(_SIZES, {"seqs": found})}
-        seqs, total = [], 0
-        for seq in found[:limit]:
-            seqs.append(seq)
-            if (total := total + sizes.get(seq, 0)) > _PAGE_BYTES:
-                break
-        return seqs, len(found) > len(seqs)
+        """The `seq` of matching jobs, and whether more follow: newest first, or oldest first with `above`."""
+        found: list[int] = []
+        for one in await self._under_each_name(selection):
+            found += await Search(self._database, one, below, above).first(limit + 1)
+        return sorted(found, reverse=above is None)[:limit], len(found) > limit
 
     async def count(self, selection: Selection) -> int:
-        return await Search(self._database, selection).count()
+        return sum([await Search(self._database, one).count() for one in await self._under_each_name(selection)])
+
+    async def _under_each_name(self, selection: Selection) -> list[Selection]:
+        """A renamed train's jobs keep the name that they were stored under."""
+        train = selection.filter.train
+        names = [] if train is None else await self._database.read(all_names_of(train))
+        return [selection._replace(filter=replace(selection.filter, train=name)) for (name,) in names] or [selection]
 
     async def _find_by_ids(self, ids: list[UUID]) -> list[StoredJob | None]:
         found = {job.row.id: job for job in await self._load(_BY_ID, ids)}
