@@ -12,13 +12,11 @@ from shunter.admission.context import QueueContext, current_hook
 from shunter.admission.draft import read
 from shunter.admission.options import DEFAULT_OPTIONS, EnqueueOptions, read_items, read_options
 from shunter.admission.transaction import own_session, refuse_second_writer
-from shunter.app_loop import AppLoop
 from shunter.callbacks import check_callback, run_callback
 from shunter.catalog import Catalog
 from shunter.durations import Duration, in_seconds
 from shunter.errors import ConfigurationError, NoDatabase
 from shunter.execution.bus import TrainBus
-from shunter.execution.run import DetachedRun
 from shunter.jobs import Accepted, Job, all_accepted
 from shunter.logs import protect_loggers
 from shunter.permissions import require_operator
@@ -63,7 +61,7 @@ class App:
         self.schedules = Timetable()
         self.bus = TrainBus(self)
         self.authenticator: Authenticator | None = None  # for tokens that are neither API keys nor JWTs
-        self._loop = AppLoop()
+        self._loop = self.bus.app_loop
         self._runtime: Runtime | None = None
         self._only_executes = False
         self._on_startup: list[Callable[[], object]] = []
@@ -129,7 +127,7 @@ class App:
             await migrate(database)
             taken = list(dict.fromkeys(map(self.trains.name_of, trains or self.trains))) if worker else []
             runtime = self._runtime = Runtime(self.trains, self.schedules, self.bus, self.settings, database, taken)
-            self.bus.detached_run = lambda: DetachedParent(runtime.admission)
+            self.bus.enqueuer = DetachedParent(runtime.admission)
             stack.callback(self._forget_runtime)
             await stack.enter_async_context(runtime.joined())
             await self._start_up(stack, self.trains, taken)
@@ -308,7 +306,7 @@ class App:
             await stack.enter_async_context(exporting())
 
     def _forget_runtime(self) -> None:
-        self._runtime, self.bus.detached_run = None, DetachedRun
+        self._runtime = self.bus.enqueuer = None
 
 
 def _caller(principal: Principal | None) -> Caller:

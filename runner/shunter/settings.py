@@ -14,6 +14,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    FilePath,
     SecretStr,
     ValidationError,
     field_validator,
@@ -79,6 +80,8 @@ class Settings(BaseSettings):
     jwt_audience: str | None = None
     jwt_jwks_url: str | None = None
     jwt_roles_claim: str | None = None
+    jwt_jwks_ca_file: FilePath | None = None
+    jwt_jwks_token_file: FilePath | None = None
 
     max_request_body_bytes: Bytes = 8_388_608
     max_input_json_bytes: Bytes = 262_144
@@ -189,7 +192,7 @@ class Settings(BaseSettings):
                 f"({self.max_stored_input_bytes}), to hold a stored input"
             )
         jwt = (self.jwt_issuer, self.jwt_audience, self.jwt_jwks_url)
-        if (any(jwt) or self.jwt_roles_claim) and not all(jwt):
+        if (any(jwt) or self.jwt_roles_claim or self.jwt_jwks_ca_file or self.jwt_jwks_token_file) and not all(jwt):
             raise ValueError("jwt_issuer, jwt_audience and jwt_jwks_url are needed together")
         return self
 
