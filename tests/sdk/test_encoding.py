@@ -30,8 +30,11 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 
-from shunter_client import RawJson, errors
-from shunter_client.encoding import encode
+from shunter_client import RawJson, encoding, errors
+
+
+def encode(value):
+    return encoding.encode(value).body
 
 
 def sent(value):

@@ -11,6 +11,7 @@ import pytest
 pytestmark = pytest.mark.slow
 
 PROJECT = Path(__file__).parents[2] / "clients" / "python"
+SHARED = "runner/shunter/codec/writing"
 PROBE = """
 import importlib.metadata, importlib.resources, json, sys
 from shunter_client import Client
@@ -37,6 +38,10 @@ def as_wheel(folder):
 def as_git_url(folder):
     repository = folder / "repository"
     shutil.copytree(PROJECT, repository / "clients" / "python", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(PROJECT.parents[1] / SHARED, repository / SHARED, ignore=shutil.ignore_patterns("__pycache__"))
+    link = repository / "clients" / "python" / "shunter_client" / "writing"
+    shutil.rmtree(link)
+    link.write_text(f"../../../{SHARED}")  # as git on Windows checks a symbolic link out
     run("git", "init", cwd=repository)
     run("git", "add", ".", cwd=repository)
     run("git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m", "Copy", cwd=repository)

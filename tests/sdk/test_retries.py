@@ -46,7 +46,7 @@ def test_a_train_runs_once_when_the_answer_to_its_run_is_lost(connect, relay, ta
     assert client.run("count", {"tag": tag}) == 2
 
 
-@pytest.mark.parametrize("status", [429, 502, 503])
+@pytest.mark.parametrize("status", [429, 502, 503, 504])
 def test_a_passing_refusal_is_retried_under_the_same_key(connect, relay, status):
     relay.script.append(Answer(status))
     connect(relay.url).enqueue("echo", {})

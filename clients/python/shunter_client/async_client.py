@@ -49,7 +49,7 @@ class AsyncClient:
         api_key: Defaults to `SHUNTER_API_KEY`.
         token: Gives a JWT, in place of `api_key`, and may be async. It is called in the caller's own context.
         timeout: Seconds to wait for an answer, on top of the time that a run or a long poll takes.
-        retries: Further tries after a connection error, a 429, a 502 or a 503.
+        retries: Further tries after a connection error, a 429, a 502, a 503 or a 504.
         http_client: Your own httpx client, for TLS settings, a proxy or instrumentation. It is left open.
         max_connections: Further calls wait their turn. Runs and waits may take three quarters of them.
         fold: Whether concurrent `enqueue` calls share batch requests.
@@ -105,7 +105,7 @@ class AsyncClient:
         self, train: str | TrainRef[Any, Out], input: object = None, **options: Unpack[KeyedOptions]
     ) -> Enqueued[Out]:
         """Queues one job, and returns once it is durable. A call that is cancelled may still have made its job."""
-        entry = Entry(input, options.pop("idempotency_key", None), options)
+        entry = Entry(train, input, options.pop("idempotency_key", None), options)
         if self._folds and (authorization := await self._authorization()):
             job = await self._folder.enqueue(Lane(name_of(train), authorization), entry)
             return job if isinstance(train, str) else Enqueued(job.id, job.state, train)

@@ -122,9 +122,12 @@ class Packer(Generic[Out]):
         key = f"{self._key}:{next(self._positions)}"
         try:
             if not isinstance(input, Item):
-                return Entry(input, key, self._options)
+                return Entry(self._train, input, key, self._options)
             return Entry(
-                input.input, key if input.idempotency_key is None else input.idempotency_key, input.over(self._options)
+                self._train,
+                input.input,
+                key if input.idempotency_key is None else input.idempotency_key,
+                input.over(self._options),
             )
         except ShunterError as error:
             return error

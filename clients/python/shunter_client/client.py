@@ -45,7 +45,7 @@ class Client:
         api_key: Defaults to `SHUNTER_API_KEY`.
         token: Gives a JWT, in place of `api_key`. It is called for every request, so it should cache.
         timeout: Seconds to wait for an answer, on top of the time that a run or a long poll takes.
-        retries: Further tries after a connection error, a 429, a 502 or a 503.
+        retries: Further tries after a connection error, a 429, a 502, a 503 or a 504.
         http_client: Your own httpx client, for TLS settings, a proxy or instrumentation. It is left open.
     """
 
@@ -95,7 +95,7 @@ class Client:
         self, train: str | TrainRef[Any, Out], input: object = None, **options: Unpack[KeyedOptions]
     ) -> Enqueued[Out]:
         """Queues one job, and returns once it is durable."""
-        entry = Entry(input, options.pop("idempotency_key", None), options)
+        entry = Entry(train, input, options.pop("idempotency_key", None), options)
         return self._drive(routes.enqueue_entry(self._api, train, entry))
 
     @overload

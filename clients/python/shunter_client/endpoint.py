@@ -50,6 +50,8 @@ class Endpoint:
             headers[b"Content-Type"] = b"application/json"
         if request.idempotency_key:
             headers[b"Idempotency-Key"] = request.idempotency_key.encode()
+        if request.input_digest:
+            headers[b"Input-Digest"] = request.input_digest.encode()
         left = max(request.deadline - time.monotonic(), 0.001)
         step = min(self.timeout, left)
         read = min(self.timeout + request.lingers, left, _LONGEST_READ)

@@ -199,7 +199,7 @@ class InternalError(ShunterError):
 
 
 class Unavailable(ShunterError):
-    """The server, or a proxy before it, still answered 429, 502 or 503 when the retries were spent."""
+    """The server, or a proxy before it, still answered 429, 502, 503 or 504 when the retries were spent."""
 
     code = "unavailable"
 

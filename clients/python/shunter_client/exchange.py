@@ -23,7 +23,7 @@ from shunter_client.refs import reasons
 
 T = TypeVar("T")
 
-RETRIED_STATUSES = frozenset({429, 502, 503})
+RETRIED_STATUSES = frozenset({429, 502, 503, 504})
 FIRST_DELAY, LONGEST_DELAY = 0.1, 5.0
 LONGEST_RETRY_AFTER = 60.0  # a longer pause is for the caller to decide on
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
@@ -37,6 +37,7 @@ class Request:
     query: Mapping[str, Any] = field(default_factory=dict)
     body: bytes | None = field(default=None, repr=False)
     idempotency_key: str | None = None
+    input_digest: str | None = None
     repeatable: bool = True
     """False if a second copy could do more than the first did."""
     lingers: float = 0.0

@@ -1,16 +1,18 @@
 """One enqueue, made ready to travel alone or in a batch."""
 
-import json
 import math
-import secrets
+import os
 import time
 from dataclasses import KW_ONLY, dataclass
 from datetime import datetime, timedelta
 from typing import Any, Generic, TypedDict, TypeVar
 
+from pydantic_core import to_json
+
 from shunter_client.encoding import encode
 from shunter_client.errors import InvalidRequest, ShunterError
 from shunter_client.models import Enqueued
+from shunter_client.refs import TrainRef
 
 In_co = TypeVar("In_co", covariant=True)
 
@@ -52,21 +54,25 @@ class Item(Generic[In_co]):
 class Entry:
     """Holds the input as bytes, so that a retry sends the same whatever the caller does with its object."""
 
-    __slots__ = ("body", "in_batch", "key", "options", "result")
+    __slots__ = ("body", "digest", "in_batch", "key", "options", "result")
 
-    def __init__(self, input: object, idempotency_key: str | None, options: Options) -> None:
-        self.body = encode(input)
+    def __init__(
+        self, train: str | TrainRef[Any, Any], input: object, idempotency_key: str | None, options: Options
+    ) -> None:
+        self.body, self.digest = encode(input, train)
         self.key = key_for(idempotency_key)
-        self.options = _on_the_wire(options)
-        rest = json.dumps({"idempotency_key": self.key, **self.options})
-        self.in_batch = b'{"input":%b,%b' % (self.body, rest[1:].encode())
+        self.options = _on_the_wire(options) if options else {}
+        members = {"idempotency_key": self.key, **self.options}
+        if self.digest:
+            members["input_digest"] = self.digest
+        self.in_batch = b'{"input":%b,%b' % (self.body, to_json(members)[1:])
         self.result: Enqueued[Any] | ShunterError | None = None
 
 
 def key_for(given: str | None) -> str:
     if given is None:
         # The time comes first so that new keys are neighbours in the server's index.
-        return f"{time.time_ns() // 1_000_000:x}-{secrets.token_hex(12)}"
+        return f"{time.time_ns() // 1_000_000:x}-{os.urandom(12).hex()}"
     # A header loses spaces at its ends, so the key would differ between a lone request and a batch.
     if not (1 <= len(given) <= 255 and given.isprintable() and given == given.strip()):
         raise InvalidRequest("An idempotency key is 1 to 255 printable characters, with no space at either end.")

@@ -36,7 +36,7 @@ class JobFilter(TypedDict, total=False):
 
 
 def enqueue_entry(api: Exchange, train: str | TrainRef[Any, Out], entry: Entry) -> Call[Enqueued[Out]]:
-    request = Request("POST", train_path(train, "enqueue"), entry.options, entry.body, entry.key)
+    request = Request("POST", train_path(train, "enqueue"), entry.options, entry.body, entry.key, entry.digest)
     return api.ask(request, partial(read_enqueued, train))
 
 
@@ -44,7 +44,8 @@ def run(
     api: Exchange, train: str | TrainRef[In, Out], input: In, idempotency_key: str | None, timeout: float | None
 ) -> Call[Out]:
     path, key, deadline = train_path(train, "run"), key_for(idempotency_key), deadline_after(timeout)
-    request = Request("POST", path, body=encode(input), idempotency_key=key, lingers=math.inf, deadline=deadline)
+    body, digest = encode(input, train)
+    request = Request("POST", path, {}, body, key, digest, lingers=math.inf, deadline=deadline)
     ran = yield from api.ask(request, models.RunResult.model_validate)
     return read_output(train, ran.output, ran.id)
 
@@ -52,8 +53,8 @@ def run(
 def run_now(
     api: Exchange, train: str | TrainRef[In, Out], input: In, idempotency_key: str | None
 ) -> Call[Enqueued[Out]]:
-    path = train_path(train, "run-now")
-    request = Request("POST", path, body=encode(input), idempotency_key=key_for(idempotency_key))
+    body, digest = encode(input, train)
+    request = Request("POST", train_path(train, "run-now"), {}, body, key_for(idempotency_key), digest)
     return api.ask(request, partial(read_enqueued, train))
 
 

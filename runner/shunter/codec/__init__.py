@@ -1,7 +1,7 @@
 """Reads, keeps and shows inputs and outputs. Nothing here does I/O. docs/inputs.md describes the rules."""
 
 from shunter.codec.batch import BatchItem, split_batch
-from shunter.codec.envelope import TooLarge
+from shunter.codec.envelope import TooLarge, with_digest
 from shunter.codec.inputs import InputCodec, same_input, show_input
 from shunter.codec.outputs import ValueCodec, show_output
 from shunter.codec.wire import to_json
@@ -16,4 +16,5 @@ __all__ = [
     "show_output",
     "split_batch",
     "to_json",
+    "with_digest",
 ]

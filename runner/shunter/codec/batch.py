@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from shunter.codec.syntax import MAX_DEPTH, checked, decode, dotted, find_fault, trim
+from shunter.codec.envelope import with_digest
+from shunter.codec.syntax import checked, decode, dotted, find_fault, trim
+from shunter.codec.writing.document import MAX_DEPTH
 from shunter.errors import InvalidInput, InvalidRequest, RequestTooLarge
 
 
@@ -91,7 +93,10 @@ def _item(text: bytes) -> BatchItem | InvalidRequest:
             options[name] = decode(checked(option) if option[0] in b"[{" else option)
         except (ValueError, InvalidInput):
             return InvalidRequest(f"The item's {dotted([name])} is not valid JSON.")
-    return BatchItem(body, options)
+    try:
+        return BatchItem(with_digest(body, options.pop("input_digest", None)), options)
+    except InvalidRequest as error:
+        return error.with_traceback(None)
 
 
 def _members(text: bytes) -> dict[str, bytes]:

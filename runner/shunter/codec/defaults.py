@@ -17,9 +17,10 @@ from shunter.codec.flatten import flatten, within
 from shunter.codec.masks import members
 from shunter.codec.restore import restore
 from shunter.codec.shapes import Choice, Field, Items, Leaf, Mapping, Record, Shape, follow, shape_at
-from shunter.codec.spelling import Speller, find, place
-from shunter.codec.syntax import Path, decode, encode, refusal
+from shunter.codec.spelling import Speller, find
+from shunter.codec.syntax import decode, encode, refusal
 from shunter.codec.validator import Reading
+from shunter.codec.writing.document import Path, place
 
 _NOT_DATA = "regenerate"  # the kind of a default, such as a lock, that cannot be stored
 

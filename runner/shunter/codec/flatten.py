@@ -16,7 +16,7 @@ from pydantic import BaseModel
 
 from shunter.codec.classes import name_of
 from shunter.codec.scalars import WRITERS
-from shunter.codec.schemas import SECRETS
+from shunter.codec.writing.fields import SECRETS
 
 COLLECTIONS: dict[str, type] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset, "deque": deque}
 MAPPINGS: dict[str, type] = {"dict": dict, "ordered": OrderedDict, "counter": Counter, "defaultdict": defaultdict}

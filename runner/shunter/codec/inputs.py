@@ -10,14 +10,15 @@ from pydantic import BaseModel, PydanticUndefinedAnnotation, ValidationError
 from shunter.codec import masks, schemas
 from shunter.codec.classes import Classes
 from shunter.codec.defaults import Gap, Recording, Replay, fill_in, gaps_in, match, path_of
-from shunter.codec.envelope import MARK, Default, Header, TooLarge, seal, unseal
+from shunter.codec.envelope import MARK, Default, Header, TooLarge, digest_of, seal, unseal
 from shunter.codec.fingerprint import fingerprint
 from shunter.codec.flatten import flatten
 from shunter.codec.reader import Reader, validator_crashed
 from shunter.codec.restore import mask_by_kind, restore
 from shunter.codec.spelling import UNKNOWN_FIELD, Speller
 from shunter.codec.syntax import checked, decode, decode_exactly, encode, refusal
-from shunter.codec.wire import Writer, secret_texts, to_json
+from shunter.codec.validator import Reading
+from shunter.codec.wire import secret_texts, write_input, write_instance
 from shunter.errors import ConfigurationError, InvalidInput
 
 M = TypeVar("M", bound=BaseModel)
@@ -51,8 +52,8 @@ class InputCodec(Generic[M]):
 
     def accept(self, body: bytes, stored_limit: int) -> tuple[M, bytes]:
         """The value for the hook, and the stored form. Raises only InvalidInput and TooLarge."""
-        text = checked(body)
-        if self._accepts_directly and len(text) <= stored_limit:
+        text, digest = checked(body), digest_of(body)
+        if self._accepts_directly and not digest and len(text) <= stored_limit:
             try:
                 return self._validate(text), text
             except ValidationError:
@@ -60,16 +61,27 @@ class InputCodec(Generic[M]):
             except Exception as error:
                 raise validator_crashed(error) from None
         value, defaults = self._record(self._reader, text, [], stored_limit)
-        return value, self._store(value, text, Header(defaults=defaults), stored_limit)
+        return value, self._store(value, text, Header(defaults=defaults, digest=digest), stored_limit)
+
+    def as_json(self, given: object) -> bytes:
+        """What `accept` takes, from JSON as bytes or from anything that JSON can hold."""
+        if isinstance(given, bytes):
+            return given
+        if isinstance(given, self._model):
+            return write_instance(given, self._model, self._read_text)[0]
+        return write_input({} if given is None else given, self._model, self._read_text)
+
+    def _read_text(self, text: str) -> Any:
+        return self._reader.read(text.encode(), Reading())
 
     def accept_instance(self, value: M, stored_limit: int) -> tuple[M, bytes]:
         """Keeps a model that is validated already, so that loading gives an equal one."""
         if not isinstance(value, self._model):
-            return self.accept(to_json(value), stored_limit)
-        writer = Writer(for_instance=True)
-        text = checked(writer.write(value))
+            return self.accept(self.as_json(value), stored_limit)
+        text, generated = write_instance(value, self._model, self._read_text)
+        text = checked(text)
         try:
-            copy, defaults = self._adapt(self._reader, text, writer.defaults, stored_limit)
+            copy, defaults = self._adapt(self._reader, text, generated, stored_limit)
         except InvalidInput as error:
             # A validator may refuse its own result, and a subclass may have more fields.
             if not self._user_code and any(reason != UNKNOWN_FIELD for _, reason in error.errors):
@@ -79,7 +91,7 @@ class InputCodec(Generic[M]):
                 return copy, self._store(copy, text, Header(defaults=defaults), stored_limit)
         # Validating its JSON gives something else, so the value itself is stored beside the JSON.
         state, kind = _snapshot(value)
-        header = Header(defaults=writer.defaults, kind=kind, state=state, applied=self._user_code)
+        header = Header(defaults=generated, kind=kind, state=state, applied=self._user_code)
         stored = self._store(value, text, header, stored_limit)
         return self.load(stored), stored
 
@@ -100,7 +112,7 @@ class InputCodec(Generic[M]):
         if header.model == self._checksum:
             return self._load(header, text), _capped(stored, stored_limit)
         value, defaults = self._adapt(self._reader_for(header), text, header.defaults, stored_limit)
-        renewed = Header(defaults=defaults, secrets=header.secrets)
+        renewed = Header(defaults=defaults, secrets=header.secrets, digest=header.digest)
         if header.kind is not None:
             renewed.state, renewed.kind = _snapshot(value)
             renewed.applied = header.applied
@@ -185,10 +197,11 @@ class InputCodec(Generic[M]):
 
 
 def same_input(stored: bytes, other_stored: bytes) -> bool:
-    """Did two callers send the same JSON, spacing and key order aside?"""
-    first, second = (
-        msgspec.json.encode(decode_exactly(unseal(form)[1]), order="sorted") for form in (stored, other_stored)
-    )
+    """Did two callers send the same JSON, spacing and key order aside, or the same digest of it?"""
+    (header, text), (other_header, other_text) = unseal(stored), unseal(other_stored)
+    if header.digest and header.digest == other_header.digest:
+        return True
+    first, second = (msgspec.json.encode(decode_exactly(each), order="sorted") for each in (text, other_text))
     return first == second
 
 

@@ -16,10 +16,10 @@ from shunter.codec.declared import type_check
 from shunter.codec.envelope import MARK, Header, seal, unseal
 from shunter.codec.flatten import ForeignType, flatten, within
 from shunter.codec.restore import mask_by_kind, restore
-from shunter.codec.schemas import SECRETS
 from shunter.codec.shapes import shape_of
 from shunter.codec.syntax import decode, decode_exactly, encode
-from shunter.codec.wire import Writer, secret_texts
+from shunter.codec.wire import secret_texts, to_json_without_generated
+from shunter.codec.writing.fields import SECRETS
 from shunter.errors import ConfigurationError
 
 _BY_ANNOTATION = "annotation"  # the kind of a value that only its annotation knows how to read
@@ -182,7 +182,7 @@ def _reveal(dumped: Any, node: Any) -> tuple[Any, Any]:
         shown = decode_exactly(_ANY.dump_json(inner, by_alias=True))
         return _reveal(_ANY.dump_python(inner, by_alias=True), shown)[0], True
     if any(isinstance(part, SECRETS) for part in within(dumped)):
-        return decode_exactly(Writer(for_instance=True).write(dumped)), True
+        return decode_exactly(to_json_without_generated(dumped)), True
     return node, None
 
 

@@ -15,7 +15,7 @@ from shunter.codec.classes import Classes, UnknownClass
 from shunter.codec.flatten import COLLECTIONS, FACTORIES, MAPPINGS
 from shunter.codec.masks import gather, members
 from shunter.codec.scalars import READERS, zoned
-from shunter.codec.schemas import SECRETS
+from shunter.codec.writing.fields import SECRETS
 
 _set = object.__setattr__
 

@@ -4,11 +4,10 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from pydantic import Secret, SecretBytes, SecretStr
+from shunter.codec.writing.fields import CONSTANT_FACTORIES, SECRETS
 
 Schema = dict[str, Any]
 
-SECRETS = (SecretStr, SecretBytes, Secret)
 RECORDS = ("model-fields", "typed-dict", "dataclass-args", "named-tuple")
 COLLECTIONS = ("list", "set", "frozenset", "deque", "generator")
 MAPPINGS = ("dict", "frozendict", "ordered-dict", "counter")
@@ -17,7 +16,6 @@ _CHILDREN = (
     *("schema", "items_schema", "keys_schema", "values_schema", "extras_schema", "fields", "choices", "steps"),
     *("lax_schema", "strict_schema", "json_schema", "python_schema", "definitions"),
 )
-_CONSTANT_FACTORIES = (list, dict, set, frozenset, tuple, str, bytes, int, float, bool)
 
 
 def rewrite(schema: Schema, change: Callable[[Schema, Schema], Schema], config: Schema) -> Schema:
@@ -68,7 +66,7 @@ def choices_of(union: Schema) -> list[Schema]:
 
 def generates(node: Schema) -> bool:
     """Is this a default that may differ from one call to the next?"""
-    return node.get("default_factory") not in (None, *_CONSTANT_FACTORIES)
+    return node.get("default_factory") not in (None, *CONSTANT_FACTORIES)
 
 
 def is_secret(node: Schema) -> bool:

@@ -8,7 +8,7 @@ from msgspec import Raw
 
 from shunter.codec import schemas
 from shunter.codec.schemas import Schema
-from shunter.codec.syntax import Path
+from shunter.codec.writing.document import Path
 from shunter.errors import ConfigurationError
 
 LABEL = "\0"  # starts the label of a union's member in an error's location

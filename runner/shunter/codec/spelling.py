@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from msgspec import Raw
 
 from shunter.codec.shapes import Choice, Items, Leaf, Link, Mapping, Record, Shape, candidates, suits
-from shunter.codec.syntax import GIVEN_TWICE, Path
+from shunter.codec.writing.document import GIVEN_TWICE, Path
 
 UNKNOWN_FIELD = "Unknown field"
 
@@ -107,17 +107,3 @@ def find(node: Any, spelling: Path) -> tuple[Path, Any] | None:
         path.append(step)
         node = node[step]
     return tuple(path), node
-
-
-def place(node: Any, path: Path, value: Any) -> None:
-    """Puts a value at a path, making the objects and lists on the way."""
-    for index, step in enumerate(path):
-        last = index == len(path) - 1
-        filler = value if last else {} if isinstance(path[index + 1], str) else []
-        if isinstance(node, dict) and isinstance(step, str):
-            node = node.setdefault(step, filler)
-        elif isinstance(node, list) and isinstance(step, int):
-            node.extend([None] * (max(step + 1, -step) - len(node)))
-            if node[step] is None:
-                node[step] = filler
-            node = node[step]

@@ -4,27 +4,30 @@ import codecs
 import json
 import math
 from collections.abc import Iterable, Iterator
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import msgspec
 
+from shunter.codec.writing.document import (
+    GIVEN_TWICE,
+    LONE_SURROGATE,
+    MAX_DEPTH,
+    NOT_FINITE,
+    TOO_DEEP,
+    Path,
+    has_surrogate,
+)
 from shunter.errors import FieldError, InvalidInput
 
-Path = tuple[str | int, ...]
-
-MAX_DEPTH = 64
 MAX_DIGITS = 4300  # what Python converts by default
-TOO_DEEP = f"Nesting is limited to {MAX_DEPTH} levels"
-GIVEN_TWICE = "Given more than once"
-NOT_FINITE = "Numbers must be finite"
-LONE_SURROGATE = "Text must not hold a lone surrogate"
 
 encode = msgspec.json.Encoder().encode
 decode = msgspec.json.Decoder().decode
 # A number with a fraction or an exponent stays its own text, which `encode` writes back unchanged.
 decode_exactly = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
 
-_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
+_AS_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # as signed bytes, one level in and one level out
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 
 
@@ -74,13 +77,9 @@ def leaves(node: Any) -> Iterator[str]:
 
 
 def _too_deep(text: bytes) -> bool:
-    structure = text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_AS_BRACKETS, _NOT_STRUCTURE)
-    brackets = b"".join(structure.replace(b'""', b"").split(b'"')[::2])
-    for _ in range(MAX_DEPTH):
-        if b"[]" not in brackets:
-            break
-        brackets = brackets.replace(b"[]", b"")  # takes off the innermost level
-    return b"[]" in brackets or len(brackets) > MAX_DEPTH * 2
+    structure = text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_AS_STEPS, _NOT_STRUCTURE)
+    steps = b"".join(structure.replace(b'""', b"").split(b'"')[::2])  # those that are outside strings
+    return max(accumulate(memoryview(steps).cast("b")), default=0) > MAX_DEPTH
 
 
 class _Fault(NamedTuple):
@@ -126,11 +125,3 @@ def _first_fault(node: Any, path: Path) -> InvalidInput | None:
             if fault := _first_fault(key, path) or (child and _first_fault(child, (*path, key))):
                 return fault
     return None
-
-
-def has_surrogate(text: str) -> bool:
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        return True
-    return False
