@@ -10,6 +10,8 @@ import threading
 import time
 from collections.abc import Hashable
 
+EXIT_UNSTOPPABLE = 70  # the status when Python code can still run, and ends the process before the deadline
+
 _STDERR = 2  # sys.stderr may have been replaced by an object with no file behind it
 _SHORTEST_DELAY = 0.001  # faulthandler refuses a delay of zero
 

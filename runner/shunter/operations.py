@@ -13,14 +13,17 @@ from shunter.admission.enqueue import Admission
 from shunter.admission.pace import Pace
 from shunter.admission.requeue import successor_of
 from shunter.background import ShuttingDown
+from shunter.catalog import Catalog
 from shunter.errors import InvalidRequest, InvalidState, JobNotFound, ShunterError, Unavailable
 from shunter.jobs import Job, JobFilter, JobPage, State
+from shunter.metrics import Metrics
 from shunter.permissions import owner_to_match
 from shunter.permissions import require_operator as require_operator
 from shunter.presenting import present
 from shunter.principal import Caller
 from shunter.store.listing import Selection
 from shunter.store.lookup import StoredJob
+from shunter.store.store import Store
 from shunter.waiting import Waiters
 
 _PAGE_BYTES = 8 * 1024 * 1024 - 100  # of JSON, less what surrounds the items
@@ -54,15 +57,19 @@ class BulkResult:
 
 
 class Operations:
-    def __init__(self, admission: Admission, waiters: Waiters) -> None:
-        self._admission = admission
+    def __init__(
+        self, catalog: Catalog, store: Store, metrics: Metrics, waiters: Waiters, admission: Admission
+    ) -> None:
+        self._catalog = catalog
+        self._lookup = store.lookup
+        self._lifecycle = store.lifecycle
+        self._trains = store.trains
+        self._metrics = metrics
         self._waiters = waiters
-        self._store = admission.store
-        self._lookup = admission.store.lookup
-        self._lifecycle = admission.store.lifecycle
+        self._admission = admission  # a requeue is admitted as any new job is
 
     def show(self, job: StoredJob, caller: Caller) -> Job:
-        return present(job, self._admission.catalog.get(job.row.train), caller.principal)
+        return present(job, self._catalog.get(job.row.train), caller.principal)
 
     async def find(self, job_id: UUID, caller: Caller, wait: float = 0) -> StoredJob:
         """With `wait`, as soon as the job has ended, or else as it is when the time is up."""
@@ -122,7 +129,7 @@ class Operations:
 
     async def set_paused(self, train: str, paused: bool, caller: Caller) -> None:
         require_operator(caller)
-        await self._store.trains.set_paused(self._admission.catalog.find(train).name, paused)
+        await self._trains.set_paused(self._catalog.find(train).name, paused)
 
     async def cancel_all(self, wanted: JobFilter, caller: Caller, dry_run: bool = False) -> BulkResult:
         """Newest first, so that cancelling one job never lets another that is about to be cancelled start."""
@@ -158,7 +165,7 @@ class Operations:
             try:
                 drafts.append(pace.lighten(await successor_of(self._admission, job, caller)))
             except ShunterError as refusal:
-                self._admission.metrics.count_refusal(self._admission.catalog.name_of(job.row.train), refusal)
+                self._metrics.count_refusal(self._catalog.name_of(job.row.train), refusal)
                 result.add_refusal(job.row.id, refusal)
         for draft, answer in zip(drafts, await admit_in_order(self._admission, drafts), strict=True):
             if isinstance(answer, ShunterError):

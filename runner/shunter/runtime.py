@@ -21,9 +21,9 @@ from shunter.operations import Operations
 from shunter.schedules.firing import Schedules
 from shunter.schedules.timetable import Timetable
 from shunter.settings import Settings
-from shunter.store import Store
 from shunter.store.database import HEALTH_CHECK_INTERVAL, Database
 from shunter.store.declarations import Declaration, DeclaredTrain, TrainRules
+from shunter.store.store import Store
 from shunter.upkeep import model_use, throughput
 from shunter.upkeep.census import Census
 from shunter.upkeep.pruner import Pruner, QueueTidier
@@ -35,8 +35,8 @@ from shunter.worker.loop import CANCEL_POLL, Worker
 
 log = logging.getLogger("shunter")
 
-_SCRAPE_PATIENCE = 3.0
-_ERRAND_PATIENCE = 2.0
+_SCRAPE_TIMEOUT = 3.0
+_TIME_TO_FINISH = 2.0
 
 
 class Runtime:
@@ -64,7 +64,7 @@ class Runtime:
         self.model_use = model_use.ModelUseRecorder(self.store.models, self._declaration.trains, self.metrics.enqueued)
         self.worker = worker_type(process, trains, self.admission, self.schedules, bus, self.errands)
         self.direct = DirectRuns(self.admission, self.worker, self.waiters, self.errands, self.shutdown)
-        self.operations = Operations(self.admission, self.waiters)
+        self.operations = Operations(catalog, self.store, self.metrics, self.waiters, self.admission)
         self.census = Census(self.store, catalog, self.errands)
         self.throughput = throughput.Throughput(database, self.metrics)
         self.endings = endings_type(self.worker)
@@ -87,7 +87,7 @@ class Runtime:
 
     async def scrape(self) -> bytes:
         with suppress(TimeoutError):  # the last report will do
-            async with asyncio.timeout(_SCRAPE_PATIENCE):
+            async with asyncio.timeout(_SCRAPE_TIMEOUT):
                 await asyncio.shield(self.errands.start(self.census.prepare_report()))
         return self.metrics.render()
 
@@ -100,7 +100,7 @@ class Runtime:
         finally:
             self.errands.start(self.throughput.record())
             self.errands.start(self.model_use.record())
-            await self.errands.finish(_ERRAND_PATIENCE)
+            await self.errands.finish(_TIME_TO_FINISH)
             await self.worker.lease.end()
             if not self.worker.running:
                 with suppress(Unavailable):  # then the lease runs out by itself
@@ -117,7 +117,7 @@ class Runtime:
         finally:
             try:
                 await self.begin_shutdown()
-                await self.endings.calls.finish(min(self.settings.shutdown_grace, _ERRAND_PATIENCE))
+                await self.endings.calls.finish(min(self.settings.shutdown_grace, _TIME_TO_FINISH))
             finally:
                 for task in tasks:
                     task.cancel()

@@ -6,8 +6,8 @@ from collections import defaultdict
 
 from shunter.background import Shutdown
 from shunter.errors import Unavailable
-from shunter.store import Store
 from shunter.store.bell import ENDED
+from shunter.store.store import Store
 
 _REST_PER_SECOND_OF_WORK = 4
 

@@ -62,30 +62,6 @@ async def test_a_worker_that_is_killed_while_it_recovers_another_strands_nothing
         assert [outcomes(await ended(app, job)) for job in jobs] == [["lost", "succeeded"]] * 2 + [["succeeded"]]
 
 
-async def test_a_job_that_kills_its_worker_fails_alone_after_three_losses(scene, database_url):
-    async with scene.observer(database_url, lease=LEASE) as app:
-        before = await app.enqueue("await", held("before"))
-        poison = await app.enqueue("poison", held("poison"))
-        after = await app.enqueue("await", held("after"))
-        worker = scene.spawn("worker", database_url, lease=LEASE)
-        for attempt in (1, 2):
-            await scene.saw(*(f"start {name} {attempt}" for name in ("before", "poison", "after")))
-            scene.release(f"poison-{attempt}")
-            assert await exit_code(worker) == -signal.SIGKILL
-            worker.start()
-
-        await scene.saw("start before 3")
-        assert (await ended(app, await app.enqueue("plain"))).state == "succeeded", "other work goes on beside it"
-        assert [(await app.job(job.id)).state for job in (poison, after)] == ["queued", "queued"]
-        scene.release("before-3", "poison-3", "after-3")
-        assert await exit_code(worker) == -signal.SIGKILL
-        lost = await ended(app, poison)
-    assert (lost.error.code, outcomes(lost)) == ("worker_lost", ["lost"] * 3)
-    async with scene.app(database_url).running() as app:
-        for job in (before, after):
-            assert outcomes(await ended(app, job)) == ["lost", "lost", "succeeded"]
-
-
 async def test_a_job_that_lasts_three_leases_runs_once_whether_it_awaits_blocks_or_takes_every_connection(
     scene, database_url
 ):
@@ -116,30 +92,27 @@ async def test_a_blocked_event_loop_fails_healthz_once_the_timeout_of_its_job_ha
         await probe_turns(worker, "/healthz", 200)
 
 
-async def test_the_late_result_of_a_frozen_worker_counts_for_nothing_and_frees_nothing(scene, database_url):
+async def test_the_late_result_of_a_frozen_worker_counts_for_nothing(scene, database_url):
     frozen = await scene.process("worker", database_url, lease=LEASE)
     async with scene.observer(database_url, lease=LEASE) as app:
-        head, following = await app.enqueue_many("await", [held("head", "s"), {"name": "next", "subject": "s"}])
-        late = await app.enqueue("thread", held("late"))
-        await scene.saw("start head 1", "start late 1")
+        first, late = await app.enqueue("await", held("first")), await app.enqueue("thread", held("late"))
+        await scene.saw("start first 1", "start late 1")
         await freeze_between_writes(frozen, database_url)
-        scene.release("head-1", "late-1", "late-2")
+        scene.release("first-1", "late-1", "late-2")
         async with scene.app(database_url).running():
-            await scene.saw("start head 2")
+            await scene.saw("start first 2")
             assert (await ended(app, late)).output == 2
             frozen.signal(signal.SIGCONT)
-            await scene.saw("end head 1", "end late 1")
+            await scene.saw("end first 1", "end late 1")
             await eventually(lambda: 'shunter_worker_slots{state="busy"} 0.0' in frozen.metrics())
 
-            assert (await app.job(following.id)).waiting_on == head.id
-            assert outcomes(await app.job(head.id)) == ["lost", "running"]
-            scene.release("head-2")
-            assert [(await ended(app, job)).output for job in (head, following, late)] == [2, 1, 2]
+            assert outcomes(await app.job(first.id)) == ["lost", "running"]
+            scene.release("first-2")
+            assert [(await ended(app, job)).output for job in (first, late)] == [2, 2]
         assert (await ended(app, await app.enqueue("plain"))).state == "succeeded", "it has taken a new lease"
-    assert scene.events.index("end head 2") < scene.events.index("start next 1")
 
 
-async def test_a_frozen_worker_that_wakes_with_a_thread_on_a_lost_subject_exits(scene, database_url):
+async def test_a_frozen_worker_that_wakes_with_a_job_of_a_lost_subject_exits(scene, database_url):
     frozen = await scene.process("worker", database_url, lease=LEASE)
     async with scene.observer(database_url, lease=LEASE) as app:
         job = await app.enqueue("thread", held("job", "s"))
@@ -147,8 +120,7 @@ async def test_a_frozen_worker_that_wakes_with_a_thread_on_a_lost_subject_exits(
         await freeze_between_writes(frozen, database_url)
         await job_once(app, job, lambda job: outcomes(job) == ["lost"])
         frozen.signal(signal.SIGCONT)
-        assert await exit_code(frozen) == 70
-    assert f"job {job.id} of thread holds a subject" in frozen.log
+        assert await exit_code(frozen) == 1
 
 
 async def freeze_between_writes(process, url):

@@ -16,18 +16,19 @@ from shunter.admission.draft import key_digest
 from shunter.background import Wakeup
 from shunter.catalog import Catalog, as_json
 from shunter.errors import InvalidInput, InvalidState
+from shunter.execution.child_keys import identity_of
 from shunter.jobs import Accepted, State, new_job_id, to_datetime
 from shunter.metrics import Metrics
 from shunter.permissions import require_operator
 from shunter.principal import Caller
 from shunter.schedules.timetable import Schedule, Timetable
 from shunter.schedules.timing import Cron, Every
-from shunter.store import Store
 from shunter.store.bell import ENDED
 from shunter.store.declarations import DeclaredSchedule
 from shunter.store.lookup import state_of
 from shunter.store.records import NewJob, Origin
 from shunter.store.schedules import ScheduleStatus
+from shunter.store.store import Store
 
 log = logging.getLogger("shunter.schedules")
 
@@ -131,11 +132,16 @@ class Schedules:
         if (await self._stored.statuses())[name].paused:
             return None
         input = schedule.input if input is None else input
-        key = key_digest(schedule.principal, "activate", str(by), as_json(input).hex())
+        key, key_in_0_1 = (
+            key_digest(schedule.principal, "activate", str(by), content.hex())
+            for content in (identity_of(input), as_json(input))
+        )
+        if earlier := await self._lookup.by_key(key_in_0_1):  # the parent's first attempt may predate the upgrade
+            return Accepted(earlier.id, state_of(earlier))
         return await self._commit(schedule, self._job(schedule, input, key))
 
     def _declaration_of(self, schedule: Schedule) -> DeclaredSchedule:
-        digest = key_digest(self._catalog.name_of(schedule.train), as_json(schedule.input).hex())
+        digest = key_digest(self._catalog.name_of(schedule.train), identity_of(schedule.input).hex())
         return DeclaredSchedule(schedule.name, schedule.rule, digest.hex())
 
     def _to_fire(self, statuses: Statuses) -> Iterator[tuple[Schedule, ScheduleStatus]]:

@@ -1,47 +1,6 @@
 """Everything that Shunter keeps. Ordinary queries are written once; `Database` holds what is per dialect."""
 
-from shunter.metrics import Metrics
-from shunter.settings import Settings
-from shunter.store.assignments import Assignments
-from shunter.store.bell import Bell
-from shunter.store.cluster import Cluster
-from shunter.store.database import Database
-from shunter.store.intake import Intake
-from shunter.store.journal import Journal
-from shunter.store.lifecycle import Lifecycle
-from shunter.store.lookup import Lookup
-from shunter.store.members import Members
-from shunter.store.models import Models
-from shunter.store.reservations import Reservations
-from shunter.store.schedules import StoredSchedules
-from shunter.store.survey import Survey
-from shunter.store.trains import Trains
+from shunter.store.dialects import database_for
+from shunter.store.store import Store
 
-
-def database_for(settings: Settings) -> Database:
-    """Connections are opened as they are needed, and belong to the event loop that first uses them."""
-    if settings.database_url.startswith("sqlite"):
-        from shunter.store.sqlite.database import Sqlite
-
-        return Sqlite(settings)
-    from shunter.store.postgres.database import Postgres
-
-    return Postgres(settings)
-
-
-class Store:
-    def __init__(self, database: Database, metrics: Metrics, worker: str) -> None:
-        self.database = database
-        self.bell = Bell(database)
-        self.intake = Intake(database, self.bell, metrics)
-        self.lifecycle = Lifecycle(database, self.bell, metrics)
-        self.lookup = Lookup(database)
-        self.survey = Survey(database)
-        self.journal = Journal(database)
-        self.members = Members(database)
-        self.trains = Trains(database, self.bell)
-        self.schedules = StoredSchedules(database)
-        self.models = Models(database)
-        self.assignments = Assignments(database, worker)
-        self.reservations = Reservations(database, worker)
-        self.cluster = Cluster(database, self.members, self.trains, self.assignments, self.reservations)
+__all__ = ["Store", "database_for"]

@@ -47,4 +47,6 @@ class Reclaimer:
         reclaimed = await self._lifecycle.settle(verdicts)
         for verdict in verdicts:
             self._metrics.attempts_lost[verdict.train,] += verdict.seq in reclaimed
-        return 0 if verdicts else min((left for left in seconds_left.values() if left > 0), default=None)
+        if verdicts:
+            return 0 if reclaimed else _SOON  # their rows are locked
+        return min((left for left in seconds_left.values() if left > 0), default=None)

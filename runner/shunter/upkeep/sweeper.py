@@ -3,16 +3,17 @@ import logging
 from collections.abc import Sequence
 
 from shunter.settings import Settings
-from shunter.store import Store
 from shunter.store.lifecycle import verdict_on
 from shunter.store.lookup import AnyRow
 from shunter.store.records import Action
 from shunter.store.staged import staged_jobs
+from shunter.store.store import Store
 from shunter.upkeep.expiry import Expiry, Lifetime
 
 log = logging.getLogger("shunter.upkeep")
 
 _BATCH = 1000
+_RETRY_LOCKED_AFTER = 0.25
 _SHORTEST_WATCH = 30.0  # so that a running hook can finish even if the clock has just been set forward
 
 
@@ -34,11 +35,10 @@ class Sweeper:
         await self._store.models.forget_unused()
         seconds_left = self._expiry.seconds_left()
         if stale := [job for job, left in seconds_left.items() if left <= 0]:
-            await self._sweep(stale[:_BATCH])
-            return 0
+            return 0 if await self._sweep(stale[:_BATCH]) else _RETRY_LOCKED_AFTER
         return min(seconds_left.values(), default=None)
 
-    async def _sweep(self, stale: Sequence[AnyRow]) -> None:
+    async def _sweep(self, stale: Sequence[AnyRow]) -> int:
         if self._promotes:
             swept = sum(await asyncio.gather(*(self._store.intake.confirm(job.seq) for job in stale)))
         else:
@@ -46,3 +46,4 @@ class Sweeper:
         if swept:
             verb = "Promoted" if self._promotes else "Cancelled"
             log.warning("%s %d jobs that stayed staged past stale_staged_entry_timeout.", verb, swept)
+        return swept

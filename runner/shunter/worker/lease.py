@@ -11,6 +11,7 @@ from concurrent.futures import Future
 from shunter import hard_exit
 from shunter.background import OUTAGE_RETRY
 from shunter.errors import Unavailable
+from shunter.hard_exit import EXIT_UNSTOPPABLE as EXIT_UNSTOPPABLE
 from shunter.metrics import Metrics
 from shunter.settings import Settings
 from shunter.store.database import Database
@@ -20,7 +21,6 @@ from shunter.worker.attempt import Attempt, Stop
 
 log = logging.getLogger("shunter.worker")
 
-EXIT_UNSTOPPABLE = 70
 # As shares of the lease: jobs are cancelled with time to spare, and the process exits just before others may reclaim.
 # The hard exit is for when a train holds the GIL, so that this thread cannot run.
 _RENEW_EVERY, _CANCEL_AT, _EXIT_AT, _HARD_EXIT_AT = 1 / 8, 0.75, 0.95, 0.99
@@ -41,7 +41,7 @@ class Lease:
         self._length = settings.lease
         self._renewed_at = 0.0
         self._lapsed = False
-        self._steady_from = 0.0
+        self._may_reclaim_from = 0.0
         self._must_stop: Sequence[Attempt] = ()
         self._exit_at = 0.0
         self._declaration = Declaration()
@@ -70,7 +70,7 @@ class Lease:
 
     def may_reclaim(self) -> bool:
         """After an outage, everyone gets one lease to reconnect."""
-        return self.valid and self.database_reachable and time.monotonic() >= self._steady_from
+        return self.valid and self.database_reachable and time.monotonic() >= self._may_reclaim_from
 
     async def start(self, database: Database, declaration: Declaration) -> None:
         self._declaration, members = declaration, Members(database)
@@ -80,9 +80,9 @@ class Lease:
             await members.join(self.member, declaration)
         self._renewed_at = time.monotonic()
         # It cannot know whether an outage has just ended, so it gives the others time to reconnect.
-        self._steady_from = self._renewed_at + min(self._length, self.longest_silence)
+        self._may_reclaim_from = self._renewed_at + min(self._length, self.longest_silence)
         self._thread = threading.Thread(
-            target=lambda: asyncio.run(self._keep(database.for_another_loop())), name="shunter-lease", daemon=True
+            target=lambda: asyncio.run(self._run(database.for_another_loop())), name="shunter-lease", daemon=True
         )
         self._thread.start()
 
@@ -104,12 +104,12 @@ class Lease:
         if not self._running:
             await asyncio.to_thread(self._thread.join, self._settings.database_timeout)
 
-    async def _keep(self, database: Database) -> None:
+    async def _run(self, database: Database) -> None:
         ending = asyncio.wrap_future(self._ending)
         renewing = asyncio.create_task(self._renew_for_ever(database))
         try:
             while not ending.done() or self._running:
-                self._guard()
+                self._enforce()
                 self._on_tick()
                 await asyncio.wait([renewing if ending.done() else ending], timeout=min(self._length / 50, 0.2))
             hard_exit.disarm(self)
@@ -127,7 +127,7 @@ class Lease:
             asked_at = time.monotonic()
             try:
                 if taken_away := taken_away or not await members.leases.renew(self.member.id):
-                    self._lapse()
+                    self._stop_jobs()
                     await members.join(self.member, self._declaration)
                     taken_away = False
                 elif self._lapsed and self._exit_at > asked_at:
@@ -140,12 +140,12 @@ class Lease:
             if not self.database_reachable:
                 log.info("The database is available again.")
             if self._lapsed or not self.database_reachable or asked_at > self._renewed_at + self._length:
-                self._steady_from = time.monotonic() + self._length
+                self._may_reclaim_from = time.monotonic() + self._length
             self._renewed_at, self._lapsed, self.database_reachable = asked_at, False, True
 
-    def _guard(self) -> None:
+    def _enforce(self) -> None:
         if not self.valid:
-            self._lapse()
+            self._stop_jobs()
         self._must_stop = [attempt for attempt in self._must_stop if attempt.task]
         if self._must_stop and time.monotonic() >= self._exit_at:
             job = self._must_stop[0].job
@@ -163,7 +163,7 @@ class Lease:
                 hard_exit.disarm(self)
                 self._armed = False
 
-    def _lapse(self) -> None:
+    def _stop_jobs(self) -> None:
         if self._lapsed:
             return
         self._lapsed = True
