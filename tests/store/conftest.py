@@ -4,8 +4,9 @@ from shunter import Settings
 from shunter.jobs import new_job_id
 from shunter.metrics import Metrics
 from shunter.store import Store, database_for
-from shunter.store.cluster import TrainRules
+from shunter.store.declarations import DeclaredTrain, LiveDeclarations, TrainRules
 from shunter.store.records import Action, Demand, NewJob, Stage, Verdict
+from shunter.store.trains import store_trains
 
 
 class Bench:
@@ -16,9 +17,12 @@ class Bench:
         self.database = self.store.database
         self.trains = []
 
-    async def declare(self, *names, concurrency=None, rate=(None, None), holds=False):
-        self.trains = sorted({*self.trains, *names})
-        await self.store.cluster.declare([TrainRules(name, concurrency, *rate, False, holds, False) for name in names])
+    async def declare(self, *names, concurrency=None, rate=(None, None), holds=False, aliases=()):
+        self.trains = sorted({*self.trains, *names, *aliases})
+        rules = TrainRules(concurrency, *rate, holds_on_failure=holds)
+        declared = LiveDeclarations({DeclaredTrain(name, aliases, rules) for name in names}, set())
+        async with self.database.transaction() as link:
+            await store_trains(self.database, link, declared)
 
     def job(self, train="a", **fields):
         return NewJob(new_job_id(), train, b"{}", None, None)._replace(**fields)

@@ -121,7 +121,7 @@ async def test_a_staged_or_future_job_blocks_nothing(bench, fields):
 
 
 async def test_a_due_job_of_a_paused_train_keeps_its_place_and_is_named_as_the_blocker(bench):
-    await bench.store.cluster.set_paused("a", True)
+    await bench.store.trains.set_paused("a", True)
     head, behind = bench.job("a", subject_key="s"), bench.job("b", subject_key="s")
     head_seq, behind_seq = await bench.store.intake.add(head), await bench.store.intake.add(behind)
     assert await bench.claim() == []
@@ -181,7 +181,7 @@ async def test_a_rate_counts_starts_and_says_when_it_has_room(bench):
 @pytest.mark.parametrize("count", [3000, pytest.param(200_000, marks=pytest.mark.slow)])
 async def test_jobs_that_cannot_run_do_not_stand_in_the_way(bench, count):
     await bench.declare("paused")
-    await bench.store.cluster.set_paused("paused", True)
+    await bench.store.trains.set_paused("paused", True)
     await bench.add(subject_key="busy")
     await bench.claim()
     kinds = [{"subject_key": "busy"}, {"train": "unknown"}, {"train": "paused"}, {"delay": 1000}]
@@ -221,3 +221,11 @@ async def test_a_suspect_is_blamed_for_a_lost_worker_only_if_it_ran_there_alone(
     await bench.claim()
     verdict = judge_orphan((await bench.store.lifecycle.orphans())[0])
     assert (verdict.seq, verdict.action) == (suspect, action)
+
+
+@pytest.mark.parametrize("limit", [{"concurrency": 3}, {"rate": (3, 100.0)}])
+async def test_a_limit_counts_the_jobs_under_all_of_a_trains_names(bench, limit):
+    await bench.declare("new", aliases=("old",), **limit)
+    await bench.add_all([bench.job(train) for train in ("old", "old", "new", "new", "new")])
+    claimed = await bench.claim(1, trains=["old"]) + await bench.claim() + await bench.claim() + await bench.claim()
+    assert len(claimed) == 3

@@ -120,7 +120,7 @@ async def test_the_store_does_what_the_model_does(bench, seed):
 
     async def pause_or_resume():
         model.paused ^= {train := dice.choice(TRAINS[:2])}
-        await bench.store.cluster.set_paused(train, train in model.paused)
+        await bench.store.trains.set_paused(train, train in model.paused)
 
     moves = {
         enqueue: 4,
@@ -136,7 +136,7 @@ async def test_the_store_does_what_the_model_does(bench, seed):
 
     for train in model.paused.copy():
         model.paused.remove(train)
-        await bench.store.cluster.set_paused(train, False)
+        await bench.store.trains.set_paused(train, False)
     while model.jobs:  # nothing is stranded
         for move in (let_time_pass, confirm, acknowledge):
             await move()

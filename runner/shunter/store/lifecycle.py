@@ -86,11 +86,6 @@ class Lifecycle:
             await self.settle([verdict_on(row, Action.DISCARDED) for row in rows])
         return [None] * len(job_ids)
 
-    async def stale_staged(self, age: float) -> Sequence[AnyRow]:
-        created_at = select(jobs.c.created_at).where(jobs.c.seq == queue.c.seq).scalar_subquery()
-        stale = select(*_FENCE).where(queue.c.stage == Stage.STAGED, created_at < NOW - age)
-        return await self._database.read(stale.limit(_BATCH))
-
     async def acknowledge(self, seqs: Sequence[int]) -> int:
         dead_letters = update(outcomes).where(outcomes.c.seq.in_(seqs), outcomes.c.closed_at.is_(None))
         closed = await self._database.write(dead_letters.values(closed_at=NOW).returning(outcomes.c.seq))

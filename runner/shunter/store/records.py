@@ -93,6 +93,7 @@ class Claimed(NamedTuple):
     traceparent: str | None
     rank: int = 0
     model: int | None = None
+    created_at: float = 0
 
 
 class Verdict(NamedTuple):

@@ -1,12 +1,9 @@
 import time
 
-from sqlalchemy import delete, exists, select
-
 from shunter.jobs import State
 from shunter.settings import Settings
 from shunter.store import Store
-from shunter.store.fragments import NOW
-from shunter.store.tables import attempts, endings, jobs, junctions, outcomes, progress, queue, trains
+from shunter.store.pruning import prune
 
 _BATCH = 1000
 _WADING_WORTH_A_TIDY = 2_000_000  # dead index entries that claims have passed, which by then cost as much
@@ -28,24 +25,9 @@ class Pruner:
     async def step(self) -> float | None:
         started, batch = time.monotonic(), self._batch
         self._batch = max(batch // 4, 1)  # if this fails, it may be that large jobs took too long to delete
-        pruned = [await self._prune(state, period, batch) for state, period in self._periods.items()]
+        pruned = [await prune(self._database, state, period, batch) for state, period in self._periods.items()]
         self._batch = min(2 * batch, _BATCH)
         return time.monotonic() - started if batch in pruned else None
-
-    async def _prune(self, state: State, period: float, batch: int) -> int:
-        # Not EXISTS, for which Postgres would hash the whole queue.
-        held = select(queue.c.seq).where(queue.c.seq == outcomes.c.seq).scalar_subquery().is_not(None)
-        owed = exists().where(endings.c.seq == outcomes.c.seq, endings.c.train == trains.c.name, trains.c.has_on_end)
-        expired = select(outcomes.c.seq).where(
-            outcomes.c.state == state, outcomes.c.closed_at < select(NOW - period).scalar_subquery()
-        )
-        expired = expired.where(~(held | owed)).order_by(outcomes.c.closed_at).limit(batch)
-        if not (seqs := [row.seq for row in await self._database.read_by_index(expired)]):
-            return 0
-        async with self._database.transaction() as link:
-            for table in (outcomes, attempts, junctions, progress, endings, jobs):
-                await link.sql.execute(delete(table).where(self._database.among(table.c.seq, seqs)))
-        return len(seqs)
 
 
 class QueueTidier:

@@ -23,8 +23,8 @@ from shunter.principal import current_trust
 from shunter.schedules.firing import Schedules
 from shunter.settings import Settings
 from shunter.store.bell import CANCEL, WORK
-from shunter.store.cluster import Member
 from shunter.store.lifecycle import verdict_on
+from shunter.store.members import Member
 from shunter.store.records import (
     RETURNS,
     Action,
@@ -40,6 +40,7 @@ from shunter.worker.lease import Lease
 from shunter.worker.pooled import exchange_with_pool
 from shunter.worker.slots import Slots
 from shunter.worker.turns import TrainTurns
+from shunter.worker.unreadable import UnreadableJobs
 from shunter.worker.unstored import UnstoredVerdicts
 from shunter.worker.verdicts import judge, success, unstarted
 from shunter.worker.watchdog import Watchdog
@@ -90,6 +91,7 @@ class Worker:
         self.watchdog = Watchdog(self.running, admission.metrics, self._slots.size)
         member = Member(id, trains, self._slots.size if trains else 0, self.settings.lease)
         self.lease = Lease(member, self.settings, admission.metrics, self.running, self.watchdog.tick)
+        self.unreadable = UnreadableJobs(self.store, lambda: self._models)
         self._executor_of = cache(bus.executor_of)
         self._metrics = admission.metrics
         self._exchanging = asyncio.Lock()
@@ -265,6 +267,9 @@ class Worker:
             started.append(self.attempt_type(self, train, job))
             waits[train.name,].observe(job.waited)
         self.running.update(started)
+        for attempt in started:
+            if attempt.must_not_overlap:
+                self.lease.cover(attempt)
         if not self._may_start():  # checked after they are in `running`, where the lease's thread sees them
             for attempt in started:
                 attempt.stop(Stop.SHUTDOWN if self.draining else Stop.LEASE)
@@ -299,6 +304,8 @@ class Worker:
         if output is not None and attempt.stop_reason is None and len(output) <= max_output:
             attempt.verdict = success(job, output)
         else:
+            if not attempt.direct:
+                error = await self._reconsidered(attempt, error)
             attempt.verdict = judge(attempt, output, error, max_output, self._slots.suspect_is_alone)
             attempt.exception = error if attempt.direct else None
             if isinstance(error, NotDelivered):
@@ -312,6 +319,13 @@ class Worker:
             attempt.last_write.add_done_callback(lambda _: self._end(attempt))
         else:
             self._end(attempt)
+
+    async def _reconsidered(self, attempt: Attempt, error: BaseException | None) -> BaseException | None:
+        attempt.started_at, started_at = None, attempt.started_at  # so that a stop does not cancel this task
+        try:
+            return await self.unreadable.reconsider(attempt.train, attempt.job, error)
+        finally:
+            attempt.started_at = started_at
 
     def _end(self, attempt: Attempt) -> None:
         self.running.remove(attempt)

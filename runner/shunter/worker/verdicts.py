@@ -2,14 +2,15 @@
 
 import logging
 
-from shunter.codec import show_output
-from shunter.execution.failure import Failure, Interrupted, Lost, NotDelivered, failure_of, output_too_large
+from shunter.execution.failure import Failure, Interrupted, Lost, NotDelivered, failure_of
+from shunter.execution.output_cap import oversized_output
 from shunter.jobs import ErrorCode
 from shunter.store.lifecycle import verdict_on
 from shunter.store.lookup import AnyRow
 from shunter.store.records import SUSPECT_AFTER_LOSSES, Action, Claimed, Stage, Verdict
 from shunter.train import Backoff
 from shunter.worker.attempt import Attempt, Stop
+from shunter.worker.unreadable import LeftForAnotherModel
 
 log = logging.getLogger("shunter.worker")
 
@@ -34,6 +35,8 @@ def judge(
     job, policy, reason = attempt.job, attempt.train.policy, attempt.stop_reason
     fence = (*job[:5], Stage.RUNNING)
 
+    if isinstance(error, LeftForAnotherModel):
+        return unstarted(job, Action.UNREADABLE)
     if reason is Stop.CANCEL:
         return Verdict(*fence, Action.CANCELLED)
     if reason is Stop.TIMEOUT:
@@ -55,8 +58,8 @@ def judge(
         failure = _LOST
     elif error is not None:
         failure = failure_of(error)
-    elif output and len(output) > max_output and (size := len(show_output(output, masked=False))) > max_output:
-        failure = output_too_large(size, max_output)  # the stored form may be larger than what the caller gets
+    elif output and (oversized := oversized_output(output, max_output)):
+        failure = oversized
     else:
         return success(job, output)
 

@@ -72,7 +72,8 @@ _RECORD_STARTS = """
     ON CONFLICT (train, at) DO UPDATE SET count = count + excluded.count"""
 _READ = """
     SELECT q.seq, j.id, q.train, q.attempt, q.started_at, j.input, q.failures, q.losses, q.holds,
-        max(q.started_at - q.due_at, 0), j.scheduled_at, j.principal, j.roles, j.traceparent, q.rank, j.model
+        max(q.started_at - q.due_at, 0), j.scheduled_at, j.principal, j.roles, j.traceparent, q.rank, j.model,
+        j.created_at
     FROM json_each(?) started CROSS JOIN shunter_queue q ON q.seq = started.value
         CROSS JOIN shunter_jobs j ON j.seq = q.seq"""
 

@@ -100,12 +100,13 @@ BEGIN
             UPDATE shunter_queue q SET stage = {RUNNING}, worker = claimant, attempt = attempt + 1, started_at = now,
                 holds = q.subject_key IS NOT NULL, id = j.id
             FROM locked, LATERAL (
-                SELECT id, input, scheduled_at, principal, roles, traceparent, model
+                SELECT id, input, scheduled_at, principal, roles, traceparent, model, created_at
                 FROM shunter_jobs WHERE seq = locked.seq OFFSET 0
             ) j
             WHERE q.ctid = locked.address AND may_start AND fits
             RETURNING (q.seq, j.id, q.train, q.attempt, now, j.input, q.failures, q.losses, q.holds,
-                greatest(now - q.due_at, 0), j.scheduled_at, j.principal, j.roles, j.traceparent, q.rank, j.model
+                greatest(now - q.due_at, 0), j.scheduled_at, j.principal, j.roles, j.traceparent, q.rank, j.model,
+                j.created_at
             )::shunter_claimed AS job
         ), tally AS MATERIALIZED (
             SELECT turn, count(*) AS seen, count(*) FILTER (WHERE may_start) AS taken, max(rank) AS last,

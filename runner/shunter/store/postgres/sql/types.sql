@@ -9,7 +9,7 @@ CREATE TYPE shunter_new_job AS (
 CREATE TYPE shunter_claimed AS (
     seq bigint, id uuid, train text, attempt integer, claimed_at float8, input bytea, failures integer,
     losses smallint, keyed boolean, waited float8, scheduled_at float8, principal text, roles text, traceparent text,
-    rank bigint, model bigint
+    rank bigint, model bigint, created_at float8
 );
 
 CREATE TYPE shunter_verdict AS (
