@@ -133,7 +133,7 @@ class _StandIn:
         return item in self._target
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._target)
+        yield from self._target
 
     def __await__(self) -> Generator[Any, None, Any]:
         return self._awaited(lambda: self._target).__await__()

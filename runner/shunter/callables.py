@@ -37,10 +37,14 @@ def layers(fn: Any) -> Iterator[Any]:
             fn = fn.func
         elif inspect.ismethod(fn):
             fn = fn.__func__
-        elif callable(wrapped := getattr(fn, "__wrapped__", None)):
-            fn = wrapped
-        elif not isinstance(fn, type) and inspect.isfunction(call := inspect.getattr_static(fn, "__call__", None)):
-            fn = call
+        else:
+            call = None if isinstance(fn, type) else inspect.getattr_static(fn, "__call__", None)
+            if callable(wrapped := getattr(fn, "__wrapped__", None)):
+                if inspect.isfunction(call):  # a decorator that is written as a class
+                    yield call
+                fn = wrapped
+            elif inspect.isfunction(call):
+                fn = call
 
 
 def is_async(fn: Any) -> bool:
@@ -80,7 +84,7 @@ def signature_of(fn: Callable[..., Any]) -> inspect.Signature:
 
 def attribute_types(cls: type) -> dict[str, Any]:
     """The annotations of a class and its bases. Each is a type or `Unresolved`."""
-    types = {}
+    types: dict[str, Any] = {}
     for base in reversed(cls.__mro__):
         names = {**vars(base), **getattr(sys.modules.get(base.__module__), "__dict__", {})}
         types |= {name: _resolved(annotation, names) for name, annotation in _annotations(base).items()}

@@ -27,6 +27,9 @@ class Number(BaseModel):
     n: int
 
 
+ZERO = Number(n=0)
+
+
 def passing_on(fn):
     @functools.wraps(fn)
     def wrapper(*args, **kwargs):
@@ -49,6 +52,14 @@ def on_a_thread(fn):
         return await asyncio.to_thread(fn, *args, **kwargs)
 
     return wrapper
+
+
+class OnAThread:
+    def __init__(self, fn):
+        functools.update_wrapper(self, fn)
+
+    async def __call__(self, *args):
+        return await asyncio.to_thread(self.__wrapped__, *args)
 
 
 def answering_itself(fn):
@@ -84,7 +95,7 @@ async def keyword_only(*, run: RunContext, input: Number, factor: Inject[int]):
     return factor * input.n * run.attempt
 
 
-def positional_only(factor: Inject[int], run: SyncRunContext, unused=None, input: Number = Number(n=0), /):
+def positional_only(factor: Inject[int], run: SyncRunContext, unused=None, input: Number = ZERO, /):
     return factor * input.n * run.attempt
 
 
@@ -132,6 +143,7 @@ TRAINS = {
     "decorated": (passing_on(passing_on(double_in_a_junction)), "async"),
     "made-blocking": (blocking(double), "thread"),
     "made-async": (on_a_thread(plain_double), "async"),
+    "made-async-by-a-class": (OnAThread(plain_double), "async"),
     "cached": (answering_itself(double), "async"),
     "argument-supplied": (supplying_the_factor(times), "async"),
     "partial": (functools.partial(times, 2), "async"),

@@ -89,7 +89,7 @@ class TrainSpec:
         """The input and its stored form, from JSON as bytes, the train's model, or anything that JSON can hold."""
         if isinstance(given, self.input_model):
             return self.input.accept_instance(given, stored_limit)
-        return self.input.accept(as_json(given), stored_limit)
+        return self.input.accept(self.input.as_json(given), stored_limit)
 
     @asynccontextmanager
     async def built(self) -> AsyncIterator[Train[Any, Any]]:
