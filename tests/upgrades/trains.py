@@ -103,7 +103,8 @@ async def fill(app, folder):
             await asyncio.sleep(0.02)
         ids["staged"] = type(ids["failed"])(staged[0].split()[1])
         print(json.dumps({name: await shown(app, job_id) for name, job_id in ids.items()}), flush=True)
-        os._exit(staging.done())
+        assert not staging.done()
+        os._exit(0)
 
 
 FOLDER = Path(os.environ.get("UPGRADE_FOLDER", "."))

@@ -19,7 +19,7 @@ _PINNED = (
     "SET search_path FROM CURRENT SET jit = off SET plan_cache_mode = force_generic_plan"
     " SET enable_seqscan = off SET enable_bitmapscan = off SET enable_mergejoin = off"
 )
-_FENCE = """q.seq = ANY(seqs) AND q.seq = v.seq AND q.id IS NOT DISTINCT FROM v.id AND q.attempt = v.attempt
+_FENCE = """q.seq = ANY(seqs) AND q.seq = v.seq AND (q.id = v.id OR q.id IS NULL) AND q.attempt = v.attempt
     AND q.stage + 0 = v.stage AND (v.claimed_at IS NULL OR q.started_at = v.claimed_at)"""
 
 

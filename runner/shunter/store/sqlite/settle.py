@@ -40,7 +40,7 @@ async def settle(driver: Connection, verdicts: Sequence[Verdict]) -> tuple[list[
 
     for seq, job_id, train, attempt, claimed_at, stage, action, output, *error, due_in in verdicts:
         row = rows.get(seq)
-        if row is None or row[0] != (job_id and job_id.hex) or row[1] != attempt or row[2] != stage:
+        if row is None or row[0] not in (job_id and job_id.hex, None) or row[1] != attempt or row[2] != stage:
             stale.append(seq)
             continue
         started_at = float(row[3]) or None
