@@ -1,6 +1,7 @@
 """The executors that run a train in this process."""
 
 import asyncio
+import functools
 import inspect
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -15,6 +16,8 @@ from shunter.execution.started_threads import track_calls_on, unfinished_calls, 
 from shunter.execution.thread_pool import ThreadPool
 from shunter.jobs import ErrorCode
 from shunter.trains.spec import TrainSpec
+
+_GENERATORS = (GeneratorType, AsyncGeneratorType)
 
 _threads = ThreadPool()
 
@@ -31,19 +34,20 @@ class LocalExecutor:
             message = f"The stored input no longer fits the train's model: {error.detail}"
             raise Failed(Failure(ErrorCode.INPUT_INCOMPATIBLE, message, final=True)) from error
         parameters, ctx = train.parameters, None
-        values = {parameters.input: input} if parameters.input else {}
+        keywords: dict[str, Any] = {}
         if parameters.context:
-            ctx = values[parameters.context] = self.context(run)
+            ctx = keywords[parameters.context] = self.context(run)
 
         if train.needs_services:
             async with train.built_to_run(train.injected_parameters.items()) as (instance, services):
-                output = await self.call(parameters.bind(instance.run, values | services), train)
+                keywords |= services
+                output = await self.call(instance.run, parameters.arrange(input, keywords), keywords, train)
         else:
-            output = await self.call(parameters.bind(train.cls().run, values), train)
+            output = await self.call(train.cls().run, parameters.arrange(input, keywords), keywords, train)
         if ctx:
             ctx.check_awaited()
 
-        if type(output) in (GeneratorType, AsyncGeneratorType):
+        if type(output) in _GENERATORS:
             raise _cannot_work("The train gave a generator, whose body has not run. Return a list.")
         try:
             return train.output.dump(train.output.as_declared(output))
@@ -54,14 +58,16 @@ class LocalExecutor:
     def context(self, run: Run) -> RunContext | SyncRunContext:
         return RunContext(run)
 
-    async def call(self, fn: Callable[[], Any], train: TrainSpec) -> Any:
+    async def call(
+        self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], train: TrainSpec
+    ) -> Any:
         if (loop := asyncio.get_running_loop()) is not self._tracked_loop:
             track_calls_on(loop)
             self._tracked_loop = loop
         unfinished: set[Future[Any]] = set()
         unfinished_calls.set(unfinished)
         try:
-            output = fn()
+            output = fn(*args, **kwargs)
             # A plain decorator, such as a cache, may answer without calling the async def.
             if type(output) is CoroutineType or inspect.isawaitable(output):
                 output = await output
@@ -80,8 +86,10 @@ class ThreadExecutor(LocalExecutor):
     def context(self, run: Run) -> SyncRunContext:
         return SyncRunContext(run, asyncio.get_running_loop())
 
-    async def call(self, fn: Callable[[], Any], train: TrainSpec) -> Any:
-        output = await _threads.run(fn)
+    async def call(
+        self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], train: TrainSpec
+    ) -> Any:
+        output = await _threads.run(functools.partial(fn, *args, **kwargs))
         if type(output) is not CoroutineType:
             return output
         # A lambda or a plain def has passed the call on to an async def.
@@ -91,7 +99,7 @@ class ThreadExecutor(LocalExecutor):
         if (task := asyncio.current_task()) and task.cancelling():
             output.close()
             raise asyncio.CancelledError
-        return await super().call(lambda: output, train)
+        return await super().call(lambda: output, (), {}, train)
 
     async def close(self) -> None:
         _threads.end_idle_threads()

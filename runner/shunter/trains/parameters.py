@@ -48,10 +48,15 @@ class RunParameters:
         while positional and not (positional[-1] is input or positional[-1].kind is Parameter.POSITIONAL_ONLY):
             positional.pop()
         self._positional = [(p.name, p.default) for p in positional]
+        self._is_usual = [p.name for p in positional] == ([self.input] if self.input else [])
 
-    def bind(self, fn: Callable[..., Any], values: dict[str, Any]) -> Callable[[], Any]:
-        """The call of `fn` with these values, which are given by their parameters' names. It uses up `values`."""
-        return functools.partial(fn, *[values.pop(name, default) for name, default in self._positional], **values)
+    def arrange(self, input: object, keywords: dict[str, Any]) -> tuple[Any, ...]:
+        """The positional arguments. `keywords` holds the context and services, and is changed to fit them."""
+        if self._is_usual:
+            return (input,) if self.input else ()
+        if self.input:
+            keywords[self.input] = input
+        return tuple(keywords.pop(name, default) for name, default in self._positional)
 
 
 def services_among(annotations: dict[str, Any]) -> dict[str, Any]:
