@@ -110,7 +110,7 @@ async def _answer_with(work: Coroutine[Any, Any, T], answer: Future[T]) -> None:
             answer.set_result(await work)
         except asyncio.CancelledError:
             answer.cancel()
-        except Exception as error:
+        except BaseException as error:
             answer.set_exception(error)
 
 

@@ -23,8 +23,12 @@ else:
 class Unresolved(NamedTuple):
     """An annotation that cannot be evaluated, such as one whose import is under `if TYPE_CHECKING:`."""
 
-    text: str
+    written: Any  # a string, or a type with a forward reference in it
     reason: str
+
+    @property
+    def text(self) -> str:
+        return self.written.__forward_arg__ if isinstance(self.written, ForwardRef) else str(self.written)
 
 
 def layers(fn: Any) -> Iterator[Any]:
@@ -98,9 +102,7 @@ def _resolved(annotation: Any, names: dict[str, Any]) -> Any:
     try:
         return get_type_hints(SimpleNamespace(__annotations__={"it": annotation}), names, include_extras=True)["it"]
     except (NameError, AttributeError, TypeError, SyntaxError) as error:
-        if isinstance(annotation, ForwardRef):
-            annotation = annotation.__forward_arg__
-        return Unresolved(str(annotation), str(error))
+        return Unresolved(annotation, str(error))
 
 
 def _is_python(fn: Any) -> bool:

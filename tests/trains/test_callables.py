@@ -213,6 +213,7 @@ async def hidden_service(rate: Inject[Decimal]): ...
         (lambda *args, **kwargs: 1, "functools.wraps"),
         (hidden_input, "Decimal.*TYPE_CHECKING"),
         (hidden_service, r"Inject\[Decimal\].*TYPE_CHECKING"),
+        (type("Quoted", (WithLambda,), {"__annotations__": {"rate": Inject["Decimal"]}}), "Decimal.*TYPE_CHECKING"),
         (Doubler, "derive from Train"),
         (42, "callable"),
     ],

@@ -61,9 +61,9 @@ class RunParameters:
 
 def services_among(annotations: dict[str, Any]) -> dict[str, Any]:
     """The type of each service that these annotations ask for."""
-    for annotation in annotations.values():
-        if isinstance(annotation, Unresolved) and _INJECT.search(annotation.text):
-            raise must_be_resolved(annotation)
+    for name, hint in annotations.items():
+        if isinstance(hint, Unresolved) and (_INJECT.search(hint.text) or injected({name: hint.written})):
+            raise must_be_resolved(hint)
     return injected(annotations)
 
 
