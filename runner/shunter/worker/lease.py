@@ -39,6 +39,7 @@ class Lease:
         self._metrics = metrics
         self._running = running
         self._length = settings.lease
+        self._time_to_stop = min((_EXIT_AT - _CANCEL_AT) * self._length / 2, 1.0)
         self._renewed_at = 0.0
         self._lapsed = False
         self._may_reclaim_from = 0.0
@@ -128,6 +129,7 @@ class Lease:
             try:
                 if taken_away := taken_away or not await members.leases.renew(self.member.id):
                     self._stop_jobs()
+                    self._exit_at = min(self._exit_at, time.monotonic() + self._time_to_stop)  # others have its jobs
                     await members.join(self.member, self._declaration)
                     taken_away = False
                 elif self._lapsed and self._exit_at > asked_at:
@@ -173,7 +175,6 @@ class Lease:
         for attempt in attempts:
             attempt.stop(Stop.LEASE)
         self._must_stop = [*self._must_stop, *(attempt for attempt in attempts if attempt.must_not_overlap)]
-        # A process that was held up may be late already, and gives its jobs a moment to stop.
-        moment = min((_EXIT_AT - _CANCEL_AT) * self._length / 2, 1.0)
-        self._exit_at = max(self._renewed_at + _EXIT_AT * self._length, time.monotonic() + moment)
+        # A process that was held up may be late already, and still gives its jobs time to stop.
+        self._exit_at = max(self._renewed_at + _EXIT_AT * self._length, time.monotonic() + self._time_to_stop)
         log.error("This process could not keep its lease, and is stopping its %d running jobs.", len(attempts))
