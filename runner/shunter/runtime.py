@@ -32,6 +32,7 @@ from shunter.upkeep.sweeper import Sweeper
 from shunter.waiting import Waiters
 from shunter.worker.endings import Endings
 from shunter.worker.loop import CANCEL_POLL, Worker
+from shunter.worker.unreadable import RECHECK_INTERVAL
 
 log = logging.getLogger("shunter")
 
@@ -140,6 +141,7 @@ class Runtime:
             Service("worker", worker.exchange, poll, worker.wakeup),
             Service("verdicts", worker.store_verdicts, 3600, worker.many_ended),
             Service("cancels", worker.pass_on_cancels, CANCEL_POLL, worker.cancel_wakeup),
+            Service("unreadable jobs", worker.unreadable.recheck, RECHECK_INTERVAL),
             Service("endings", self.endings.step, 2 * poll, self.endings.wakeup),
             Service("schedules", self.schedules.step, 4 * poll, self.schedules.wakeup),
             Service("waiters", self.waiters.check, poll, self.waiters.wakeup),

@@ -50,14 +50,13 @@ async def test_a_worker_that_is_killed_while_it_recovers_another_strands_nothing
     worker.kill()
     scene.release("a-2", "b-2")
 
-    # The recovery ends the lease, and then waits for these rows.
-    blocked = "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'transactionid'"
+    # The recovery ends the lease, and then cannot free the jobs while their rows are locked.
+    ended_lease = "SELECT 1 FROM shunter_queue WHERE worker NOT IN (SELECT id FROM shunter_workers)"
     async with connected(postgres_url) as locker, connected(postgres_url) as watcher, locker.transaction():
         await locker.execute("SELECT FROM shunter_queue WHERE worker IS NOT NULL FOR UPDATE")
         worker.start()
-        backend = await eventually(lambda: watcher.fetchval(blocked), 60)
+        await eventually(lambda: watcher.fetchval(ended_lease), 60)
         worker.kill()
-        await watcher.execute("SELECT pg_terminate_backend($1, 10000)", backend)
     async with scene.app(postgres_url).running() as app:
         assert [outcomes(await ended(app, job)) for job in jobs] == [["lost", "succeeded"]] * 2 + [["succeeded"]]
 
@@ -120,7 +119,7 @@ async def test_a_frozen_worker_that_wakes_with_a_job_of_a_lost_subject_exits(sce
         await freeze_between_writes(frozen, database_url)
         await job_once(app, job, lambda job: outcomes(job) == ["lost"])
         frozen.signal(signal.SIGCONT)
-        assert await exit_code(frozen) == 1
+        assert await exit_code(frozen) in (1, 70), "the hard exit and the lease's thread race"
 
 
 async def freeze_between_writes(process, url):

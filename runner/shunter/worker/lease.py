@@ -175,6 +175,5 @@ class Lease:
         for attempt in attempts:
             attempt.stop(Stop.LEASE)
         self._must_stop = [*self._must_stop, *(attempt for attempt in attempts if attempt.must_not_overlap)]
-        # A process that was held up may be late already, and still gives its jobs time to stop.
-        self._exit_at = max(self._renewed_at + _EXIT_AT * self._length, time.monotonic() + self._time_to_stop)
+        self._exit_at = self._renewed_at + _EXIT_AT * self._length
         log.error("This process could not keep its lease, and is stopping its %d running jobs.", len(attempts))
