@@ -273,12 +273,24 @@ class Ticket(BaseModel):
     tags: set[str] = set()
 
 
+class Upgrade(Ticket):
+    pass
+
+
 class Booking(BaseModel):
-    ticket: Ticket
+    ticket: Ticket | Upgrade
 
 
 @app.train("ticket")
 async def ticket(input: Ticket) -> None: ...
+
+
+class Trip(BaseModel):
+    tickets: list[Ticket]
+
+
+@app.train("trip")
+async def trip(input: Trip) -> None: ...
 
 
 @app.train("booking")
@@ -366,7 +378,10 @@ async def fans_out(train, order, ctx):
         ("ticket", {"seat": 2, "tags": {"a", "b"}} if first else {"tags": {"b", "a"}, "seat": 2}),
         ("ticket", {"seat": 3, "tags": (tag for tag in "xy")}),
         ("ticket", {"seat": 10 * ctx.attempt}),
-        ("booking", {"ticket": Ticket(seat=4)}),
+        ("ticket", {"seat": 4}),
+        ("booking", Booking(ticket=Ticket(seat=5))),
+        ("booking", Booking(ticket=(Ticket if first else Upgrade)(seat=6))),
+        ("trip", {"tickets": [Ticket(seat=7)]}),
     ]
     for name, input in in_this_attempts_order(ctx, calls):
         order.note((await done(ctx.enqueue(name, input))).id)

@@ -43,10 +43,11 @@ async def test_a_repeated_name_with_changed_arguments_fails_the_job_even_if_caug
 async def test_children_are_recognised_by_train_input_and_occurrence(app, kind, folder):
     job = await outcome(app, f"{kind}.fans_out", folder.order())
     assert outcomes(job) == ["failed", "succeeded"]
-    tickets = [child.input.get("ticket", child.input) for child in await children_of(app, job)]
-    assert sorted(ticket["seat"] for ticket in tickets) == [1, 1, 1, 1, 2, 3, 4, 10, 20]
+    tickets = [child.input for child in await children_of(app, job)]
+    tickets = [one.get("ticket") or one.get("tickets", [one])[0] for one in tickets]
+    assert sorted(ticket["seat"] for ticket in tickets) == [1, 1, 1, 1, 2, 3, 4, 5, 6, 6, 7, 10, 20]
     assert [ticket["tags"] for ticket in tickets if ticket["seat"] == 3] == [["x", "y"]]
-    assert len(set(folder.events[:6]) & set(folder.events[6:])) == 5
+    assert len(set(folder.events[:9]) & set(folder.events[9:])) == 7
 
 
 async def test_children_that_0_1_0_made_for_a_schedules_run_are_recognised(app, kind):

@@ -17,7 +17,7 @@ from uuid import UUID
 from pydantic import BaseModel
 
 from shunter.codec.flatten import fields_of, flatten
-from shunter.codec.schemas import SECRETS
+from shunter.codec.writing.fields import SECRETS
 
 _DIGEST_BYTES = 16
 _DEEPEST = 100
@@ -27,7 +27,8 @@ _LEFT_OUT = b"?"
 def digest_of_call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bytes:
     """What cannot be stored, such as a client or a session, is left out wherever it lies."""
     while isinstance(fn, functools.partial):
-        fn, args, kwargs = fn.func, (*fn.args, *args), {**fn.keywords, **kwargs}
+        args, kwargs = (*fn.args, *args), {**fn.keywords, **kwargs}
+        fn = fn.func
     return _encoded((args, kwargs) if kwargs else args, ())[:_DIGEST_BYTES]
 
 

@@ -28,7 +28,6 @@ class TrainBus:
         self._pool: ProcessPool | None = None
         self.keeps_trains_here = False  # a sandbox's fakes reach neither a pool process nor a runner
         self.enqueuer: Enqueuer | None = None  # while the app is running
-        self.detached_run: Any = DetachedRun
         self.app_loop = AppLoop()
 
     def executor_of(self, train: TrainSpec) -> Executor:
@@ -59,7 +58,7 @@ class TrainBus:
     async def _run(self, train: TrainName, input: object) -> Any:
         spec = self._catalog.find(train)
         _, stored = spec.accept(input, sys.maxsize)
-        run = DetachedRun(spec, self.enqueuer or (None if self.detached_run is DetachedRun else self.detached_run()))
+        run = DetachedRun(spec, self.enqueuer)
         run.note_started()
         execution = run.task = asyncio.create_task(self.executor_of(spec).execute(spec, stored, run))
         try:

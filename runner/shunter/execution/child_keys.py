@@ -7,12 +7,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 import msgspec
+from pydantic import BaseModel
 
 from shunter.admission.options import Options
 from shunter.codec import to_json
 from shunter.codec.flatten import within
 from shunter.codec.syntax import decode_exactly
-from shunter.codec.wire import Writer
+from shunter.codec.wire import to_json_without_generated
+from shunter.codec.writing.unions import unions_in
 from shunter.errors import InvalidInput
 from shunter.execution.run import Child, Run
 from shunter.train import TrainName
@@ -57,7 +59,16 @@ class ChildKeys:
 
 def identity_of(input: object) -> bytes:
     """The input's JSON with its keys and sets in order, and without the defaults that were generated."""
-    text = input if isinstance(input, bytes) else Writer(for_instance=True).write({} if input is None else input)
+    if isinstance(input, BaseModel) and not unions_in(type(input)).exist:
+        return _sorted_json(input)
+    # Two members of a union may have the same JSON, so the classes of the models inside the input count too.
+    inner = (part for part in within(input) if isinstance(part, BaseModel) and part is not input)
+    members = sorted({type(model).__name__.encode() + _sorted_json(model) for model in inner})
+    return b"\0".join([_sorted_json({} if input is None else input), *members])
+
+
+def _sorted_json(value: object) -> bytes:
+    text = value if isinstance(value, bytes) else to_json_without_generated(value)
     try:
         return msgspec.json.encode(decode_exactly(text), order="sorted")
     except (ValueError, RecursionError):

@@ -59,11 +59,6 @@ class Interrupted(Lost):
     """The train was stopped by an orderly shutdown, which says nothing against the job."""
 
 
-def output_too_large(size: int, limit: int) -> Failure:
-    message = f"The train's output is {size} bytes, over the {limit} of max_request_body_bytes."
-    return Failure(ErrorCode.TRAIN_FAILED, message, final=True)
-
-
 def failure_of(error: BaseException) -> Failure:
     if isinstance(error, Failed):
         return error.failure

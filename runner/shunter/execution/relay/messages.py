@@ -20,6 +20,7 @@ class _Message(msgspec.Struct, tag=True, omit_defaults=True):
 class Input(msgspec.Struct, array_like=True):
     data: bytes  # JSON or, with `of_train`, the stored form of an instance of that train's model
     of_train: str | None = None
+    digest: str | None = None  # of the JSON less its generated defaults, if it has any
 
 
 class PackedChild(msgspec.Struct, array_like=True):

@@ -7,6 +7,7 @@ import sys
 from shunter import errors
 from shunter.admission.options import Options
 from shunter.catalog import Catalog, as_json
+from shunter.codec.envelope import digest_of, with_digest
 from shunter.errors import FieldError, InputTooLarge, InvalidInput, ShunterError
 from shunter.execution.failure import JunctionMismatch, storable, text_of
 from shunter.execution.relay.messages import Input, PackedChild, Raised
@@ -27,11 +28,14 @@ def pack_input(given: object, catalog: Catalog, train: str | None) -> Input:
     for spec in candidates:
         if type(given) is spec.input_model or (train and isinstance(given, spec.input_model)):
             return Input(spec.accept(given, sys.maxsize)[1], spec.name)
-    return Input(as_json(given))
+    body = catalog[train].input.as_json(given) if train and train in catalog else as_json(given)
+    return Input(bytes(body), None, digest_of(body) or None)
 
 
 def unpack_input(input: Input, catalog: Catalog) -> object:
-    return input.data if input.of_train is None else catalog.find(input.of_train).input.load(input.data)
+    if input.of_train is None:
+        return with_digest(input.data, input.digest)
+    return catalog.find(input.of_train).input.load(input.data)
 
 
 def pack_child(input: Input, child: Child) -> PackedChild:

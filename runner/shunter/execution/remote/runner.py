@@ -5,14 +5,16 @@ import logging
 import os
 import time
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
 from contextlib import suppress
 
 from shunter import hard_exit
 from shunter.errors import ConfigurationError, Unauthenticated, Unavailable
 from shunter.execution.bus import ExecutingHost
-from shunter.execution.relay.messages import GaveUp, Hello, Permit, Ping, Start, encode
+from shunter.execution.relay.messages import Ended, GaveUp, Hello, Permit, Ping, Start, encode
 from shunter.execution.relay.train_end import RelayedRun
 from shunter.execution.remote import key_bytes, signing
+from shunter.execution.remote.metrics import RunnerMetrics
 from shunter.execution.run import Stop
 
 log = logging.getLogger("shunter.runner")
@@ -34,11 +36,16 @@ class Runner:
         self.app = app
         self.train_loop = train_loop
         self.ready = False
+        self.metrics = RunnerMetrics(app.trains)
         self._verifier = signing.OpeningVerifier(key)
         self._connections: dict[_Connection, asyncio.Future[None]] = {}
 
     def admit(self, signature: str | None) -> signing.FrameSigner:
-        signer = self._verifier.admit(signature)
+        try:
+            signer = self._verifier.admit(signature)
+        except Unauthenticated:
+            self.metrics.connections_refused.inc()
+            raise
         if not self.ready:
             raise Unavailable("The runner is starting or stopping.")
         return signer
@@ -51,6 +58,9 @@ class Runner:
             await connection.serve()
         finally:
             self._connections.pop(connection).set_result(None)
+
+    def render_metrics(self) -> bytes:
+        return self.metrics.render()
 
     async def is_healthy(self) -> bool:
         """False once a train has kept the event loop blocked past its timeout."""
@@ -98,7 +108,7 @@ class _Connection:
         except Unauthenticated as refusal:
             log.warning("A connection was refused: %s", refusal.detail)
             return
-        app = self._runner.app
+        app, metrics = self._runner.app, self._runner.metrics
         run = self._run = RelayedRun(start, app.trains, self._outbox.put_nowait, self._runner.train_loop)
         self._apply_permit(run, permit)
         if self._gave_up or permit.stop_at <= time.monotonic():
@@ -106,9 +116,9 @@ class _Connection:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._write())
             helpers = tasks.create_task(self._read(run)), tasks.create_task(self._ping(permit.ping_every))
-            execution = run.execute(app.bus.executor_here)
+            metrics.run_started(start.train)
             try:
-                ended = await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(execution, run.loop))
+                ended = await self._execute(run)
             finally:
                 self._cancel_deadlines()
             run.finish()
@@ -116,13 +126,24 @@ class _Connection:
                 helper.cancel()
             # A train that finished without ever learning of the stop has a result that counts.
             unfinished = ended.told_to_stop or not isinstance(ended.outcome, bytes)
-            self._outbox.put_nowait(encode(self._gave_up if self._gave_up and unfinished else ended))
+            end = self._gave_up if self._gave_up and unfinished else ended
+            metrics.run_ended(start.train, end, time.monotonic() - self._began_at)
+            self._outbox.put_nowait(encode(end))
             self._outbox.put_nowait(None)
 
     def give_up(self, shutting_down: bool) -> None:
         self._gave_up = self._gave_up or GaveUp(shutting_down)
         if self._run:
             self._run.stop(Stop.SHUTDOWN if shutting_down else Stop.LEASE)
+
+    async def _execute(self, run: RelayedRun) -> Ended:
+        ended = Future[Ended]()  # not the task's own result, which is lost if the train cancels that task
+
+        async def execute() -> None:
+            ended.set_result(await run.execute(self._runner.app.bus.executor_here))
+
+        asyncio.run_coroutine_threadsafe(execute(), run.loop)
+        return await asyncio.wrap_future(ended)
 
     async def _handshake(self) -> tuple[Permit, Start]:
         app = self._runner.app
@@ -177,4 +198,4 @@ class _Connection:
 
     def _exit(self, run: RelayedRun) -> None:
         log.critical("Exiting: job %s of %s must not overlap and did not stop in time.", run.job_id, run.start.train)
-        os._exit(70)
+        os._exit(hard_exit.EXIT_UNSTOPPABLE)
