@@ -1,4 +1,4 @@
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import pytest
 from pydantic import (
@@ -15,8 +15,10 @@ from pydantic import (
     create_model,
     model_validator,
 )
+from pydantic.experimental.pipeline import validate_as
+from pydantic_core import core_schema
 
-from shunter.codec import InputCodec, same_input, show_input
+from shunter.codec import InputCodec, ValueCodec, same_input, show_input, show_output
 from tests.codec.support import HIDDEN, LIMIT, run, shown, store
 
 
@@ -109,3 +111,37 @@ def test_display_keeps_numbers_exact():
 @pytest.mark.parametrize("damaged", [b"", b"#", b'#{"secrets":1}\n{"word":"s"}', b'{"word":"s"'])
 def test_a_damaged_row_shows_nothing(damaged):
     assert shown(damaged, Login) == HIDDEN
+
+
+class Pair(NamedTuple):
+    name: str
+    word: SecretStr
+
+
+class Opaque:
+    """Validated by a kind of schema node that the codec does not look into, as named tuples were in pydantic 2.13."""
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source, handler):
+        word = core_schema.arguments_parameter("word", handler.generate_schema(SecretStr))
+        return core_schema.call_schema(core_schema.arguments_schema([word]), lambda word: [word.get_secret_value()])
+
+
+@pytest.mark.parametrize(
+    ("annotation", "sent", "expected"),
+    [
+        (Pair, ["a", "s"], ["a", HIDDEN]),
+        (Pair, {"name": "a", "word": "s"}, {"name": "a", "word": HIDDEN}),
+        (Opaque, ["s"], HIDDEN),
+        (list[Opaque | int], [["s"]], [HIDDEN]),
+        (Annotated[SecretStr, validate_as(str).str_strip().validate_as(SecretStr)], "s", HIDDEN),
+    ],
+)
+def test_a_secret_is_masked_inside_any_kind_of_schema(annotation, sent, expected):
+    assert shown(store(create_model("Holder", value=annotation), {"value": sent})) == {"value": expected}
+
+
+def test_an_output_of_an_unknown_kind_of_schema_is_masked_for_operators():
+    stored = ValueCodec(dict[str, Opaque]).dump({"a": ["hunter2"]})
+    assert b"hunter2" in show_output(stored, masked=False)
+    assert b"hunter2" not in show_output(stored, masked=True)

@@ -3,18 +3,19 @@
 import asyncio
 import functools
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator
-from typing import Any, Concatenate, ParamSpec, Self, Unpack, overload
+from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, Unpack, overload
 
 import httpx
 
 from shunter_client import routes
 from shunter_client.batches import BatchResults, Packer, Result
+from shunter_client.combining import EnqueueCombiner
 from shunter_client.connections import Connections
 from shunter_client.endpoint import Endpoint, bearer
 from shunter_client.errors import ShunterError
-from shunter_client.exchange import Call, Exchange, Outcome, Request, T
-from shunter_client.folding import Folder, Lane
+from shunter_client.exchange import Call, Duration, Exchange, Outcome, Request, T
 from shunter_client.items import Entry, Item, KeyedOptions
+from shunter_client.loops import PerLoop
 from shunter_client.models import Enqueued
 from shunter_client.refs import In, Out, TrainRef, name_of
 
@@ -41,8 +42,21 @@ def _paged(
     return method
 
 
+class _Sender(NamedTuple):
+    """The parts of a client that belong to one event loop."""
+
+    connections: Connections
+    combiner: EnqueueCombiner
+
+    async def close(self) -> None:
+        try:
+            await self.combiner.drain()
+        finally:
+            await self.connections.close()
+
+
 class AsyncClient:
-    """`Client` for asyncio. Make one for an event loop, and share it between any number of tasks.
+    """`Client` for asyncio. Any number of tasks, event loops, threads and forked processes may share one.
 
     Args:
         url: The server, with any path prefix. Defaults to the `base_url` of `http_client`, then `SHUNTER_URL`.
@@ -51,7 +65,7 @@ class AsyncClient:
         timeout: Seconds to wait for an answer, on top of the time that a run or a long poll takes.
         retries: Further tries after a connection error, a 429, a 502, a 503 or a 504.
         http_client: Your own httpx client, for TLS settings, a proxy or instrumentation. It is left open.
-        max_connections: Further calls wait their turn. Runs and waits may take three quarters of them.
+        max_connections: For each event loop. Further calls wait. Runs and waits may take three quarters of them.
         fold: Whether concurrent `enqueue` calls share batch requests.
     """
 
@@ -61,7 +75,7 @@ class AsyncClient:
         api_key: str | None = None,
         *,
         token: Callable[[], str | Awaitable[str]] | None = None,
-        timeout: float = 60.0,
+        timeout: Duration = 60.0,
         retries: int = 8,
         http_client: httpx.AsyncClient | None = None,
         max_connections: int = 100,
@@ -70,8 +84,11 @@ class AsyncClient:
         self._endpoint = Endpoint(url, api_key, has_token=token is not None, timeout=timeout, http=http_client)
         self._api = Exchange(retries)
         self._token = token
-        self._connections = Connections(self._endpoint, http_client, max_connections)
-        self._folder = Folder(self._api, self._drive)
+        if max_connections < 2:
+            raise ValueError("max_connections must be at least 2.")
+        self._borrowed, self._max_connections = http_client, max_connections
+        self._tls = http_client is not None or httpx.create_ssl_context()
+        self._senders = PerLoop(self._new_sender, _Sender.close)
         # An httpx `auth` may answer differently for each caller, and one request has only one principal.
         self._folds = fold and (http_client is None or http_client.auth is None)
 
@@ -106,9 +123,9 @@ class AsyncClient:
     ) -> Enqueued[Out]:
         """Queues one job, and returns once it is durable. A call that is cancelled may still have made its job."""
         entry = Entry(train, input, options.pop("idempotency_key", None), options)
-        if self._folds and (authorization := await self._authorization()):
-            job = await self._folder.enqueue(Lane(name_of(train), authorization), entry)
-            return job if isinstance(train, str) else Enqueued(job.id, job.state, train)
+        if self._folds and (authorization := self._endpoint.authorization or await self._authorization()):
+            sender = self._senders.current() or await self._senders.open()
+            return await sender.combiner.enqueue((name_of(train), authorization), entry)
         return await self._drive(routes.enqueue_entry(self._api, train, entry))
 
     @overload
@@ -118,11 +135,11 @@ class AsyncClient:
         input: In,
         *,
         idempotency_key: str | None = None,
-        timeout: float | None = None,
+        timeout: Duration | None = None,
     ) -> Out: ...
     @overload
     async def run(
-        self, train: str | TrainRef[None, Out], *, idempotency_key: str | None = None, timeout: float | None = None
+        self, train: str | TrainRef[None, Out], *, idempotency_key: str | None = None, timeout: Duration | None = None
     ) -> Out: ...
     async def run(
         self,
@@ -130,7 +147,7 @@ class AsyncClient:
         input: object = None,
         *,
         idempotency_key: str | None = None,
-        timeout: float | None = None,
+        timeout: Duration | None = None,
     ) -> Out:
         """Runs the train on the server that answers, and returns its output. A run outlives the caller's `timeout`."""
         return await self._drive(routes.run(self._api, train, input, idempotency_key, timeout))
@@ -181,16 +198,19 @@ class AsyncClient:
 
     async def aclose(self) -> None:
         """Lets the enqueues that are under way finish, then closes the connections."""
-        try:
-            await self._folder.drain()
-        finally:
-            await self._connections.close()
+        await self._senders.close()
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
         await self.aclose()
+
+    def _new_sender(self, is_first: bool) -> _Sender:
+        if self._borrowed and not is_first:
+            raise RuntimeError("An http_client serves one event loop. Make one, and an AsyncClient, for each loop.")
+        connections = Connections(self._endpoint, self._borrowed, self._max_connections, self._tls)
+        return _Sender(connections, EnqueueCombiner(self._api, self._drive))
 
     async def _drive(self, call: Call[T], authorization: str | None = None) -> T:
         outcome: Outcome = None
@@ -200,7 +220,8 @@ class AsyncClient:
             except StopIteration as done:
                 return done.value  # type: ignore[no-any-return]
             if isinstance(step, Request):
-                outcome = await self._connections.send(step, authorization or await self._authorization())
+                sender = self._senders.current() or await self._senders.open()
+                outcome = await sender.connections.send(step, authorization or await self._authorization())
             else:
                 await asyncio.sleep(step)
 

@@ -43,7 +43,7 @@ def send_batch(api: Exchange, train: str | TrainRef[Any, Any], entries: Sequence
         path = routes.train_path(train, "enqueue-batch")
         try:
             request = Request("POST", path, body=body, lingers=_HOOK_ALLOWANCE * len(entries))
-            yield from api.ask(request, partial(_settle, train, entries))
+            yield from api.ask(request, partial(_settle, entries))
         except ShunterError as error:
             if error.status not in (413, 422):
                 raise
@@ -66,13 +66,13 @@ def _split(api: Exchange, train: str | TrainRef[Any, Any], entries: Sequence[Ent
     yield from send_batch(api, train, entries[middle:])
 
 
-def _settle(train: str | TrainRef[Any, Any], entries: Sequence[Entry], answer: Any) -> None:
+def _settle(entries: Sequence[Entry], answer: Any) -> None:
     for entry, result in zip(entries, answer["results"], strict=True):
         if problem := result.get("error"):
             entry.result = errors.from_problem(problem)
             entry.result.idempotency_key = entry.key
         else:
-            entry.result = routes.read_enqueued(train, result)
+            entry.result = routes.read_enqueued(entry.train, result)
 
 
 class Packer(Generic[Out]):

@@ -1,6 +1,7 @@
 """The blocking client."""
 
 import functools
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Concatenate, ParamSpec, Self, Unpack, overload
@@ -11,7 +12,7 @@ from shunter_client import routes
 from shunter_client.batches import BatchResults, Packer, Result
 from shunter_client.endpoint import KEEP_ALIVE, Endpoint, bearer
 from shunter_client.errors import ShunterError
-from shunter_client.exchange import Call, Exchange, Outcome, Request, T
+from shunter_client.exchange import Call, Duration, Exchange, Outcome, Request, T
 from shunter_client.items import Entry, Item, KeyedOptions
 from shunter_client.models import Enqueued
 from shunter_client.refs import In, Out, TrainRef
@@ -38,7 +39,7 @@ def _paged(
 
 
 class Client:
-    """A connection to Shunter, which threads may share.
+    """A connection to Shunter, which threads and forked processes may share.
 
     Args:
         url: The server, with any path prefix. Defaults to the `base_url` of `http_client`, then `SHUNTER_URL`.
@@ -55,17 +56,18 @@ class Client:
         api_key: str | None = None,
         *,
         token: Callable[[], str] | None = None,
-        timeout: float = 60.0,
+        timeout: Duration = 60.0,
         retries: int = 8,
         http_client: httpx.Client | None = None,
     ) -> None:
         self._endpoint = Endpoint(url, api_key, has_token=token is not None, timeout=timeout, http=http_client)
         self._api = Exchange(retries)
         self._token = token
-        self._owns_http = http_client is None
-        # Threads bound the connections already, and a cap would let long polls starve the other calls.
-        limits = httpx.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=KEEP_ALIVE)
-        self._http = http_client or httpx.Client(limits=limits)
+        self._borrowed = http_client
+        # By process id. A forked child that used its parent's connections would read the parent's answers.
+        self._http: dict[int, httpx.Client] = {}
+        self._tls = http_client is not None or httpx.create_ssl_context()
+        self._closed = False
 
     get_job = _blocking(routes.get_job)
     wait = _blocking(routes.wait)
@@ -105,11 +107,11 @@ class Client:
         input: In,
         *,
         idempotency_key: str | None = None,
-        timeout: float | None = None,
+        timeout: Duration | None = None,
     ) -> Out: ...
     @overload
     def run(
-        self, train: str | TrainRef[None, Out], *, idempotency_key: str | None = None, timeout: float | None = None
+        self, train: str | TrainRef[None, Out], *, idempotency_key: str | None = None, timeout: Duration | None = None
     ) -> Out: ...
     def run(
         self,
@@ -117,7 +119,7 @@ class Client:
         input: object = None,
         *,
         idempotency_key: str | None = None,
-        timeout: float | None = None,
+        timeout: Duration | None = None,
     ) -> Out:
         """Runs the train on the server that answers, and returns its output. A run outlives the caller's `timeout`."""
         return self._drive(routes.run(self._api, train, input, idempotency_key, timeout))
@@ -156,8 +158,9 @@ class Client:
         yield from self._drive_each(packer.flush())
 
     def close(self) -> None:
-        if self._owns_http:
-            self._http.close()
+        self._closed = True
+        if not self._borrowed and (http := self._http.get(os.getpid())):
+            http.close()
 
     def __enter__(self) -> Self:
         return self
@@ -183,7 +186,19 @@ class Client:
 
     def _send(self, request: Request) -> Outcome:
         authorization = bearer(self._token()) if self._token else self._endpoint.authorization
+        http = self._http.get(os.getpid()) or self._connect()
         try:
-            return self._http.send(self._endpoint.build(self._http, request, authorization))
+            return http.send(self._endpoint.build(http, request, authorization))
         except httpx.RequestError as error:
             return error
+
+    def _connect(self) -> httpx.Client:
+        if self._borrowed:
+            if self._http.keys() - {os.getpid()}:
+                raise RuntimeError("This http_client was used before the fork. Make one in each process.")
+            return self._http.setdefault(os.getpid(), self._borrowed)
+        if self._closed:
+            raise RuntimeError("The client is closed.")
+        # Threads bound the connections already, and a cap would let long polls starve the other calls.
+        limits = httpx.Limits(max_connections=None, max_keepalive_connections=32, keepalive_expiry=KEEP_ALIVE)
+        return self._http.setdefault(os.getpid(), httpx.Client(verify=self._tls, limits=limits))

@@ -1,4 +1,4 @@
-"""Sends `AsyncClient`'s requests, and keeps clear of two faults in httpcore's pool.
+"""Sends `AsyncClient`'s requests, and avoids two faults in httpcore's pool.
 
 Its cost for a request grows with the square of its connections, so requests wait here rather than there, and each
 connection of ours has a pool to itself. And a request that is cancelled at the wrong moment takes its connection
@@ -7,6 +7,7 @@ out of the pool for good, so a cancellation is passed on only at a moment that i
 
 import asyncio
 import math
+import ssl
 import time
 from dataclasses import replace
 from functools import partial
@@ -23,7 +24,7 @@ class _Abandoned(Exception):
     """Ends a request whose caller has gone, before any of it is sent."""
 
 
-class _Flight:
+class _RequestTask:
     """One request in a task of its own, followed through httpcore's `trace` extension."""
 
     def __init__(self, http: httpx.AsyncClient, request: httpx.Request) -> None:
@@ -56,17 +57,17 @@ class _Flight:
 
 
 class Connections:
-    def __init__(self, endpoint: Endpoint, borrowed: httpx.AsyncClient | None, most: int) -> None:
-        if most < 2:
-            raise ValueError("max_connections must be at least 2.")
+    def __init__(
+        self, endpoint: Endpoint, borrowed: httpx.AsyncClient | None, most: int, tls: ssl.SSLContext | bool
+    ) -> None:
         self._endpoint, self._borrowed = endpoint, borrowed
         # Runs and long polls have their own share, so that they never keep an enqueue or a cancel waiting.
         prompt = max(1, most // 4)
         self._prompt, self._lingering = asyncio.Semaphore(prompt), asyncio.Semaphore(most - prompt)
         self._polls_waiting = 0
-        self._tls = None if borrowed else httpx.create_ssl_context()
+        self._tls = tls
         self._idle: list[httpx.AsyncClient] = []
-        self._flights: dict[_Flight, httpx.AsyncClient] = {}
+        self._running: dict[_RequestTask, httpx.AsyncClient] = {}
         self._closed = False
 
     async def send(self, request: Request, authorization: str | None) -> Outcome:
@@ -77,21 +78,21 @@ class Connections:
             return httpx.PoolTimeout("No connection became free", request=httpx.Request("GET", self._endpoint.url))
         try:
             http = self._take()
-            flight = _Flight(http, self._endpoint.build(http, request, authorization))
+            running = _RequestTask(http, self._endpoint.build(http, request, authorization))
         except BaseException:
             slots.release()
             raise
-        self._flights[flight] = http
-        flight.task.add_done_callback(partial(self._landed, flight, slots))
+        self._running[running] = http
+        running.task.add_done_callback(partial(self._on_done, running, slots))
         try:
-            return await asyncio.shield(flight.task)
+            return await asyncio.shield(running.task)
         except asyncio.CancelledError:
-            flight.abandon()
+            running.abandon()
             raise
 
     async def close(self) -> None:
         self._closed = True
-        for http in [] if self._borrowed else [*self._idle, *self._flights.values()]:
+        for http in [] if self._borrowed else [*self._idle, *self._running.values()]:
             await http.aclose()
 
     async def _slot_for_poll(self, until: float) -> bool:
@@ -110,10 +111,10 @@ class Connections:
             return self._borrowed
         if self._idle:
             return self._idle.pop()
-        return httpx.AsyncClient(verify=self._tls or True, limits=httpx.Limits(keepalive_expiry=KEEP_ALIVE))
+        return httpx.AsyncClient(verify=self._tls, limits=httpx.Limits(keepalive_expiry=KEEP_ALIVE))
 
-    def _landed(self, flight: _Flight, slots: asyncio.Semaphore, task: object) -> None:
-        http = self._flights.pop(flight)
+    def _on_done(self, running: _RequestTask, slots: asyncio.Semaphore, task: object) -> None:
+        http = self._running.pop(running)
         if not self._borrowed:
             self._idle.append(http)
         slots.release()

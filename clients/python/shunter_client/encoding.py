@@ -4,9 +4,11 @@ import dataclasses
 import json
 from typing import Any, NamedTuple, NoReturn
 
+from pydantic_core import to_json
+
 from shunter_client.errors import InvalidInput
 from shunter_client.refs import TrainRef
-from shunter_client.writing.document import LONE_SURROGATE, TOO_DEEP, Unwritable, dumps
+from shunter_client.writing.document import TOO_DEEP, Unwritable
 from shunter_client.writing.writer import Writer
 
 
@@ -33,13 +35,13 @@ def encode(value: object, train: str | TrainRef[Any, Any] = "") -> Encoded:
             return Encoded(_checked(value.text).encode())
         writer = Writer()
         document = writer.document_for(value, type(value) if isinstance(train, str) else train.input)
-        return Encoded(dumps(document).encode(), writer.digest(value))
+        return Encoded(to_json(document), writer.digest(value))
     except Unwritable as error:
         field, reason = ".".join(map(str, error.path)), error.reason
     except RecursionError:
         reason = TOO_DEEP
     except UnicodeError:
-        reason = LONE_SURROGATE
+        reason = "it holds a lone surrogate, or bytes that are not UTF-8"
     except json.JSONDecodeError as error:
         reason = f"{error.msg} at {f'line {error.lineno}, ' if error.lineno > 1 else ''}column {error.colno}"
     except (TypeError, ValueError) as error:

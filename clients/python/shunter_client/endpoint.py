@@ -6,7 +6,7 @@ from importlib.metadata import version
 
 import httpx
 
-from shunter_client.exchange import Request
+from shunter_client.exchange import Duration, Request, seconds
 
 # An idle connection is kept for less than the 5 s after which uvicorn closes it, so that the two seldom cross.
 KEEP_ALIVE = 4.0
@@ -22,17 +22,17 @@ class Endpoint:
         api_key: str | None,
         *,
         has_token: bool,
-        timeout: float,
+        timeout: Duration,
         http: httpx.Client | httpx.AsyncClient | None,
     ) -> None:
         if api_key is not None and has_token:
             raise ValueError("Pass either api_key or token, not both.")
-        if not timeout > 0:
+        if not seconds(timeout) > 0:
             raise ValueError("The timeout must be more than zero.")
         if url is None:
             url = (str(http.base_url) if http else "") or os.environ.get("SHUNTER_URL", "")
         self.url = _checked_url(url.strip())
-        self.timeout = timeout
+        self.timeout = seconds(timeout)
         http_has_credentials = http is not None and (http.auth is not None or "Authorization" in http.headers)
         if api_key is None and not has_token and not http_has_credentials:
             api_key = os.environ.get("SHUNTER_API_KEY")

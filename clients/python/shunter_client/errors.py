@@ -2,12 +2,8 @@
 
 import copy
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 from uuid import UUID
-
-if TYPE_CHECKING:
-    from shunter_client.batches import BatchResults
-    from shunter_client.models import Job
 
 _BY_CODE: dict[str, type["ShunterError"]] = {}
 
@@ -24,8 +20,8 @@ class ShunterError(Exception):
     retry_after: float | None = None
     idempotency_key: str | None = None
     """The key that the call was sent under. Repeating the call with it cannot make a second job."""
-    results: "BatchResults[Any] | None" = None
-    """From `enqueue_many`: the results of the leading items, which were settled before the call failed."""
+    results: Any = None
+    """From `enqueue_many`: the `BatchResults` of the leading items, which were settled before the call failed."""
 
     def __init__(self, detail: str, problem: Mapping[str, Any] | None = None) -> None:
         super().__init__(detail)
@@ -220,5 +216,5 @@ class WaitTimeout(ShunterError, TimeoutError):
     """The caller's own `timeout` passed. The job goes on."""
 
     code = "wait_timeout"
-    job: "Job[Any] | None" = None
-    """From `wait`: the job as it was last seen."""
+    job: Any = None
+    """From `wait`: the `Job` as it was last seen."""

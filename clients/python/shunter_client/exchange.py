@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Generator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import timedelta
 from email.utils import parsedate_to_datetime
 from typing import Any, TypeAlias, TypeVar
 from urllib.parse import quote
@@ -22,6 +23,7 @@ from shunter_client import errors
 from shunter_client.refs import reasons
 
 T = TypeVar("T")
+Duration: TypeAlias = float | timedelta
 
 RETRIED_STATUSES = frozenset({429, 502, 503, 504})
 FIRST_DELAY, LONGEST_DELAY = 0.1, 5.0
@@ -62,8 +64,12 @@ def segment(name: str) -> str:
     return name.replace(".", "%2E") if name in (".", "..") else quote(name, safe="")
 
 
-def deadline_after(timeout: float | None) -> float:
-    return math.inf if timeout is None else time.monotonic() + timeout
+def seconds(duration: Duration) -> float:
+    return duration.total_seconds() if isinstance(duration, timedelta) else duration
+
+
+def deadline_after(timeout: Duration | None) -> float:
+    return math.inf if timeout is None else time.monotonic() + seconds(timeout)
 
 
 @dataclass(frozen=True)

@@ -54,12 +54,13 @@ class Item(Generic[In_co]):
 class Entry:
     """Holds the input as bytes, so that a retry sends the same whatever the caller does with its object."""
 
-    __slots__ = ("body", "digest", "in_batch", "key", "options", "result")
+    __slots__ = ("body", "digest", "in_batch", "key", "options", "result", "train")
 
     def __init__(
         self, train: str | TrainRef[Any, Any], input: object, idempotency_key: str | None, options: Options
     ) -> None:
         self.body, self.digest = encode(input, train)
+        self.train = train
         self.key = key_for(idempotency_key)
         self.options = _on_the_wire(options) if options else {}
         members = {"idempotency_key": self.key, **self.options}

@@ -1,15 +1,17 @@
 """A train's name together with its types."""
 
+import base64
 import json
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, cast
 
 from pydantic import TypeAdapter, ValidationError
-from pydantic_core import SchemaValidator
+from pydantic_core import SchemaValidator, core_schema
 from typing_extensions import TypeForm, TypeVar  # comes with pydantic
 
 from shunter_client.errors import UnexpectedResponse
+from shunter_client.writing.document import BINARY_PREFIX
 
 # The defaults make a call that names its train by a plain string untyped, rather than an error.
 In = TypeVar("In", default=Any, contravariant=True)
@@ -30,7 +32,7 @@ class TrainRef(Generic[In, Out]):
     @cached_property
     def _outputs(self) -> SchemaValidator:
         # Without the keyword, each model's own validator would be used in place of the changed schema.
-        return SchemaValidator(_by_output_names(TypeAdapter(self.output).core_schema), _use_prebuilt=False)
+        return SchemaValidator(_for_outputs(TypeAdapter(self.output).core_schema), _use_prebuilt=False)
 
     def _read_output(self, output: object) -> Out:
         text = json.dumps(output)  # a strict model takes a date or a UUID from JSON, but not from a Python string
@@ -41,18 +43,27 @@ class TrainRef(Generic[In, Out]):
             return cast(Out, self._outputs.validate_json(text, by_alias=True, by_name=True, extra="ignore"))
 
 
-def _by_output_names(schema: Any) -> Any:
-    """The server writes a field under its serialization alias. Unread, it would quietly become its default."""
-    if type(schema) is list:
-        return [_by_output_names(each) for each in schema]
+def _for_outputs(schema: Any) -> Any:
+    """A schema that reads what the server writes: serialization aliases, and data URLs for bytes."""
+    if type(schema) in (list, tuple):
+        return type(schema)(map(_for_outputs, schema))
     if type(schema) is not dict:
         return schema
-    changed = {key: _by_output_names(value) for key, value in schema.items()}
+    changed = {key: _for_outputs(value) for key, value in schema.items()}
     if isinstance(written := schema.get("serialization_alias"), str):
         read = schema.get("validation_alias", written)
         others = [[read]] if isinstance(read, str) else read if isinstance(read[0], list) else [read]
         changed["validation_alias"] = [[written], *others]
+    if schema.get("type") == "bytes":
+        ref = changed.pop("ref", None)
+        return core_schema.no_info_before_validator_function(_from_data_url, changed | {"strict": False}, ref=ref)
     return changed
+
+
+def _from_data_url(value: Any) -> Any:
+    if isinstance(value, str) and value.startswith(BINARY_PREFIX):
+        return base64.b64decode(value.removeprefix(BINARY_PREFIX))
+    return value
 
 
 def name_of(train: str | TrainRef[Any, Any]) -> str:

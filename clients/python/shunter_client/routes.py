@@ -12,7 +12,7 @@ from pydantic_core import to_json, to_jsonable_python
 
 from shunter_client import errors, models
 from shunter_client.encoding import encode
-from shunter_client.exchange import Call, Exchange, Request, deadline_after, segment
+from shunter_client.exchange import Call, Duration, Exchange, Request, deadline_after, seconds, segment
 from shunter_client.items import Entry, key_for
 from shunter_client.models import BulkResult, Enqueued, Job, JobState, Limits, Schedule, TrainInfo, TrainStatus
 from shunter_client.refs import In, Out, TrainRef, name_of, read_output
@@ -41,7 +41,7 @@ def enqueue_entry(api: Exchange, train: str | TrainRef[Any, Out], entry: Entry) 
 
 
 def run(
-    api: Exchange, train: str | TrainRef[In, Out], input: In, idempotency_key: str | None, timeout: float | None
+    api: Exchange, train: str | TrainRef[In, Out], input: In, idempotency_key: str | None, timeout: Duration | None
 ) -> Call[Out]:
     path, key, deadline = train_path(train, "run"), key_for(idempotency_key), deadline_after(timeout)
     body, digest = encode(input, train)
@@ -68,7 +68,7 @@ def get_job(
 def wait(
     api: Exchange,
     job: JobId | Enqueued[Out] | Job[Any],
-    timeout: float | None = None,
+    timeout: Duration | None = None,
     *,
     train: TrainRef[Any, Out] | None = None,
 ) -> Call[Job[Out]]:
@@ -82,7 +82,8 @@ def wait(
         if seen.ended:
             return seen
         if (now := time.monotonic()) >= deadline:
-            error = errors.WaitTimeout(f"The job is still {seen.state} after {timeout:g} s.", {"job_id": str(seen.id)})
+            waited = seconds(timeout or 0)
+            error = errors.WaitTimeout(f"The job is still {seen.state} after {waited:g} s.", {"job_id": str(seen.id)})
             error.job = seen
             raise error
         if now - asked_at < min(hold, 1.0):  # a server that is shutting down answers at once

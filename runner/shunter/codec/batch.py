@@ -20,13 +20,20 @@ class BatchItem(NamedTuple):
     options: dict[str, Any]
 
 
+class _KeyedInput(msgspec.Struct, forbid_unknown_fields=True):
+    input: msgspec.Raw
+    idempotency_key: str
+
+
 _NOT_AN_ARRAY = 'A batch must be a JSON array, such as [{"input": {}}, {"input": {}}].'
 _MAX_DIAGNOSED_BYTES = 1_000_000  # finding the fault is slow
 _MAX_MEMBERS = 32
 _MAX_OPTION_BYTES = 65_536
 _MAX_DEEP_STEPS = 300_000  # through nesting that no input may have; each step is slow
 _FEW_COMMAS = 250_000  # bounds what msgspec builds before the items can be counted
+_KEYED_INPUT_FRAME = len(b'{"input":,"idempotency_key":""}')
 
+_as_keyed_input = msgspec.json.Decoder(_KeyedInput).decode
 _as_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _as_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
@@ -78,6 +85,8 @@ def _first_items(count: int) -> msgspec.json.Decoder[msgspec.Struct]:
 def _item(text: bytes) -> BatchItem | InvalidRequest:
     if not text.startswith(b"{"):
         return InvalidRequest("An item must be a JSON object.")
+    if len(text) <= _MAX_OPTION_BYTES and (item := _usual_item(text)):
+        return item
     try:
         members = _members(text)
     except InvalidRequest as error:
@@ -97,6 +106,19 @@ def _item(text: bytes) -> BatchItem | InvalidRequest:
         return BatchItem(with_digest(body, options.pop("input_digest", None)), options)
     except InvalidRequest as error:
         return error.with_traceback(None)
+
+
+def _usual_item(text: bytes) -> BatchItem | None:
+    """An input and a key, which is what the SDK sends for most calls, read in one pass."""
+    try:
+        item = _as_keyed_input(text)
+    except (ValueError, RecursionError):
+        return None
+    body = bytes(item.input)
+    # The two members account for the whole length only if neither was given twice.
+    if len(text) != len(body) + len(item.idempotency_key) + _KEYED_INPUT_FRAME:
+        return None
+    return BatchItem(body, {"idempotency_key": item.idempotency_key})
 
 
 def _members(text: bytes) -> dict[str, bytes]:

@@ -53,7 +53,7 @@ class Classes:
 
 
 def _field_names(cls: type) -> set[str]:
-    return set(getattr(cls, "__pydantic_fields__", None) or getattr(cls, "__dataclass_fields__", ()))
+    return set(cls.model_fields if issubclass(cls, BaseModel) else getattr(cls, "__dataclass_fields__", ()))
 
 
 def _subclasses(cls: type) -> Iterator[type]:

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
+from shunter.codec.pydantic_internals import without_parameters
+
 Check = Callable[[Any], bool]
 
 
@@ -21,8 +23,7 @@ def type_check(annotation: Any) -> Check:
     if origin is dict and members:
         entry_fits = type_check(members[1])
         return lambda value: isinstance(value, dict) and all(map(entry_fits, value.values()))
-    if generic := getattr(origin, "__pydantic_generic_metadata__", None):
-        origin = generic["origin"] or origin  # a `Page(...)` serves for a `Page[int]`
+    origin = without_parameters(origin)  # a `Page(...)` serves for a `Page[int]`
     classes = (float, int) if origin is float else origin
     try:
         isinstance(None, classes)

@@ -125,9 +125,9 @@ def _missed(value: Any, handled: list[Any]) -> list[tuple[BaseModel, str]]:
         (model, name)
         for model in within(value, ids)
         if isinstance(model, BaseModel)
-        for name, info in type(model).__pydantic_fields__.items()
+        for name, info in type(model).model_fields.items()
         if info.default_factory
-        and name not in model.__pydantic_fields_set__
+        and name not in model.model_fields_set
         and schemas.generates({"default_factory": info.default_factory})
         and id(model.__dict__[name]) not in ids
     ]

@@ -6,16 +6,18 @@ The kind of a value that is JSON already is None. `restore` puts the two togethe
 import dataclasses
 import math
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
 from typing import Any, NamedTuple
 
 import pydantic
-from pydantic import BaseModel
+from pydantic import BaseModel, RootModel
 
 from shunter.codec.classes import name_of
+from shunter.codec.pydantic_internals import private_values
 from shunter.codec.scalars import WRITERS
+from shunter.codec.writing.built_ins import as_built_in, columns_of
 from shunter.codec.writing.fields import SECRETS
 
 COLLECTIONS: dict[str, type] = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset, "deque": deque}
@@ -92,11 +94,11 @@ def _instance(value: Any, trail: Trail) -> tuple[Any, Any]:
     inner: Any
     if isinstance(value, BaseModel):
         tag, inner = "model", fields_of(value)
-        if unset := inner.keys() - value.__pydantic_fields_set__:
+        if unset := inner.keys() - value.model_fields_set:
             detail = (tuple(sorted(unset)),)
-        if value.__pydantic_extra__ or value.__pydantic_private__:
-            tag, inner = "model+", [inner, value.__pydantic_extra__, dict(_private(value, trail))]
-        elif cls.__pydantic_root_model__:
+        if value.model_extra or private_values(value):
+            tag, inner = "model+", [inner, value.model_extra, dict(_private(value, trail))]
+        elif isinstance(value, RootModel):
             tag, inner = "root", inner["root"]
     elif isinstance(value, Enum):
         tag, inner = "enum", value.value
@@ -106,21 +108,27 @@ def _instance(value: Any, trail: Trail) -> tuple[Any, Any]:
         tag, inner = "dataclass", fields_of(value)
     elif isinstance(value, tuple) and hasattr(cls, "_fields"):
         tag, inner = "namedtuple", list(value)
-    elif isinstance(value, str | int | float) and not getattr(value, "__dict__", None):
-        tag, inner = "subclass", value.__getnewargs__()[0]
+    elif columns_of(value):
+        data, kind = flatten(as_built_in(value), trail)
+        return data, ("row", None, kind)
+    elif isinstance(value, str | int | float) and not hasattr(cls, "tolist") and not getattr(value, "__dict__", None):
+        tag, inner = "subclass", as_built_in(value)
     elif cls.__module__.startswith("pydantic") and hasattr(value, "unicode_string"):
         tag, inner = "url", str(value)
     elif cls is pydantic.NameEmail:
         tag, inner = "name-email", [value.name, value.email]
+    elif (built_in := as_built_in(value)) is not value:
+        return flatten(built_in, trail)
     else:
-        raise ForeignType(f"A value of type {cls.__qualname__} cannot be stored.")
+        advice = "a list of its items" if isinstance(value, Iterable) else "a model, a dataclass or plain data"
+        raise ForeignType(f"A value of type {cls.__qualname__} cannot be stored. Use {advice} instead.")
     data, kind = flatten(inner, trail)
     return data, (tag, name_of(cls), kind, *detail)
 
 
 def _private(model: BaseModel, trail: Trail) -> Iterator[tuple[str, Any]]:
     """The private attributes that are data. A lock or a client is made anew from its default."""
-    for name, value in (model.__pydantic_private__ or {}).items():
+    for name, value in private_values(model).items():
         with suppress(ValueError):
             yield name, _Flat(*flatten(value, trail))
 
@@ -129,7 +137,7 @@ def fields_of(value: Any) -> dict[str, Any]:
     """The fields of a model or a dataclass, by name."""
     cls = type(value)
     if isinstance(value, BaseModel):
-        names = cls.__pydantic_fields__
+        names = cls.model_fields
         if value.__dict__.keys() == names.keys():
             return value.__dict__
     else:
@@ -149,11 +157,13 @@ def within(value: Any, skip: Iterable[int] = ()) -> Iterator[Any]:
         if type(value) in _JSON:
             continue
         if isinstance(value, BaseModel):
-            pending += reversed([*value.__dict__.values(), value.__pydantic_extra__])
+            pending += reversed([*value.__dict__.values(), value.model_extra])
         elif isinstance(value, dict):
             pending += reversed([*value, *value.values()])
         elif isinstance(value, list | tuple | set | frozenset | deque):
             pending += reversed(list(value))
+        elif isinstance(value, Mapping):
+            pending += reversed(list(value.values()))
         elif isinstance(value, SECRETS):
             pending.append(value.get_secret_value())
         elif dataclasses.is_dataclass(type(value)):

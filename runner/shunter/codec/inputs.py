@@ -13,6 +13,7 @@ from shunter.codec.defaults import Gap, Recording, Replay, fill_in, gaps_in, mat
 from shunter.codec.envelope import MARK, Default, Header, TooLarge, digest_of, seal, unseal
 from shunter.codec.fingerprint import fingerprint
 from shunter.codec.flatten import flatten
+from shunter.codec.pydantic_internals import schema_of
 from shunter.codec.reader import Reader, validator_crashed
 from shunter.codec.restore import mask_by_kind, restore
 from shunter.codec.spelling import UNKNOWN_FIELD, Speller
@@ -31,7 +32,7 @@ class InputCodec(Generic[M]):
 
     def __init__(self, model: type[M]) -> None:
         self._model = model
-        self._schema = _schema_of(model)
+        self._schema = _checked_schema(model)
         nodes = list(schemas.nodes(self._schema))
         self._reader = Reader(self._schema)
         self._readers_without: dict[tuple[str, ...], Reader] = {(): self._reader}
@@ -44,7 +45,7 @@ class InputCodec(Generic[M]):
             {name for node in nodes if (name := schemas.user_validator(node))}
             | {"__init__" for node in nodes if schemas.has_own_init(node)}
         )
-        self._has_secrets = any(map(schemas.is_secret, nodes))
+        self._has_secrets = any(map(schemas.needs_mask, nodes))
         self._constant_secrets = secret_texts([node.get("default") for node in nodes])
         self._generates = any(map(schemas.generates, nodes))
         self._loads_directly = self._reader.is_direct
@@ -217,14 +218,14 @@ def show_input(stored: bytes, codec: InputCodec[Any] | None) -> bytes:
         return encode(masks.HIDDEN)
 
 
-def _schema_of(model: Any) -> schemas.Schema:
+def _checked_schema(model: Any) -> schemas.Schema:
     if not (isinstance(model, type) and issubclass(model, BaseModel)) or model is BaseModel:
         raise ConfigurationError(f"A train's input must be a pydantic model, and {model!r} is not one.")
     try:
         model.model_rebuild()
     except PydanticUndefinedAnnotation as error:
         raise ConfigurationError(f"{model.__name__} mentions {error.name}, which is not defined.") from None
-    schema = dict(model.__pydantic_core_schema__)
+    schema = schema_of(model)
     for cls in [model, *(node["cls"] for node in schemas.nodes(schema) if node["type"] == "model")]:
         if cls.model_config.get("table"):
             raise ConfigurationError(f"{cls.__name__} is a SQLModel table, which skips validation: it cannot be input.")

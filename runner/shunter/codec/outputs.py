@@ -4,6 +4,7 @@ from collections import deque
 from contextlib import suppress
 from datetime import date
 from decimal import Decimal
+from enum import Enum
 from typing import Any
 from uuid import UUID
 
@@ -15,10 +16,13 @@ from shunter.codec.classes import Classes
 from shunter.codec.declared import type_check
 from shunter.codec.envelope import MARK, Header, seal, unseal
 from shunter.codec.flatten import ForeignType, flatten, within
+from shunter.codec.pydantic_internals import schema_of
 from shunter.codec.restore import mask_by_kind, restore
 from shunter.codec.shapes import shape_of
 from shunter.codec.syntax import decode, decode_exactly, encode
 from shunter.codec.wire import secret_texts, to_json_without_generated
+from shunter.codec.writing.built_ins import as_built_in
+from shunter.codec.writing.document import BINARY_PREFIX, MAX_DEPTH
 from shunter.codec.writing.fields import SECRETS
 from shunter.errors import ConfigurationError
 
@@ -35,19 +39,15 @@ class ValueCodec:
         try:
             self._adapter: TypeAdapter[Any] = _ANY if annotation is Any else TypeAdapter(annotation)
             self._adapter.rebuild()
-        except (
-            PydanticUserError,
-            NameError,
-            TypeError,
-        ):  # pydantic cannot describe it, so each value must speak for itself
+        except (PydanticUserError, NameError, TypeError):  # pydantic cannot describe it, so any value is allowed
             self._adapter = _ANY
         self._fits = type_check(Any if self._adapter is _ANY or annotation is type(None) else annotation)
         self._schema = dict(self._adapter.core_schema)
         nodes = list(schemas.nodes(self._schema))
         self._classes = Classes(node["cls"] for node in nodes if isinstance(node.get("cls"), type))
-        self._shows_as_is = all(map(_shows_as_is, nodes))
+        self._shows_as_is = all(map(_shows_as_is, nodes)) and not any(map(schemas.needs_mask, nodes))
         self._shape = None
-        if any(map(schemas.is_secret, nodes)):
+        if any(map(schemas.needs_mask, nodes)):
             with suppress(ConfigurationError):
                 self._shape = shape_of(self._schema)
         # For each layout of a flat model seen so far: its header, and how many nulls it has if it holds fractions.
@@ -57,21 +57,23 @@ class ValueCodec:
         """The value itself if it has the declared type. Otherwise what it validates to, or ValueError."""
         if self._fits(value):
             return value
-        try:
+        with suppress(ValueError, TypeError):  # pydantic does not take a database row for a model, for example
             return self._adapter.validate_python(value, by_name=True)
+        try:
+            return self._adapter.validate_python(_plain(value), by_name=True)
         except ValidationError as error:  # whose own text quotes the value, which may be secret
             first = error.errors()[0]
             reason = f"{'.'.join(map(str, first['loc']))}: {first['msg']}".removeprefix(": ")
             raise ValueError(f"The returned {type(value).__name__} does not fit the declared type. {reason}") from None
 
-    def dump(self, value: object) -> bytes:
+    def dump(self, value: Any) -> bytes:
         """The stored form, or ValueError."""
         if value is None:
             return b"null"
-        if not hasattr(type(value), "__pydantic_fields__") or not hasattr(value, "__pydantic_fields_set__"):
+        if BaseModel not in type(value).__mro__:  # quicker than isinstance, which asks the metaclass
             return self._dump(value)
         fields = value.__dict__
-        layout = (type(value), *fields, *map(type, fields.values()), *value.__pydantic_fields_set__)
+        layout = (type(value), *fields, *map(type, fields.values()), *value.model_fields_set)
         if known := self._layouts.get(layout):
             header, nulls = known
             text = encode(fields)
@@ -100,12 +102,12 @@ class ValueCodec:
 
     def _learn(self, layout: tuple[Any, ...], value: Any, stored: bytes) -> None:
         cls, types = type(value), list(map(type, value.__dict__.values()))
-        if not (issubclass(cls, BaseModel) and self._shows_as_is and _SIMPLE.issuperset(types)):
+        if not (self._shows_as_is and _SIMPLE.issuperset(types)):
             return
-        if cls.__private_attributes__ or value.__pydantic_extra__ is not None:
+        if cls.__private_attributes__ or value.model_extra is not None:
             return
         header, text = unseal(stored)
-        plain = all(map(_shows_as_is, schemas.nodes(cls.__pydantic_core_schema__)))
+        plain = all(map(_shows_as_is, schemas.nodes(schema_of(cls))))
         if plain and header.state is UNSET and not header.secrets and text == encode(value.__dict__):
             nulls = types.count(type(None)) if float in types or Decimal in types else None
             self._layouts[layout] = stored.removesuffix(text), nulls
@@ -140,18 +142,25 @@ class ValueCodec:
         """The JSON that the owner sees, and the masks that operators see it through."""
         in_state = mask_by_kind(state, kind) if b'"secret"' in encode(kind) else None
         try:
-            text = self._adapter.dump_json(value, by_alias=True, warnings=False)
+            value, text = self._serialized(value, state, kind)
             if not (in_state or self._shape):
                 return text, []
-            document, mask = _reveal(
-                self._adapter.dump_python(value, by_alias=True, warnings=False), decode_exactly(text)
-            )
-        except (ValueError, TypeError):  # pydantic has no JSON for it, as for bytes that are not text
-            return encode(state), [in_state] if in_state else []
+            document, mask = _reveal(self._adapter.dump_python(value, **_SHOWING), decode_exactly(text))
+        except (ValueError, TypeError):  # pydantic has no JSON for it
+            return encode(state), [mask for mask in (in_state, *self._declared(state)) if mask]
         # A serializer of the user's own may have written a secret out.
         astray = secret_texts(value).difference(masks.hidden_text(document, mask))
         found = [mask, masks.mask_by_text(document, astray) if astray else None, *self._declared(document)]
         return encode(document), [mask for i, mask in enumerate(found) if mask and mask not in found[:i]]
+
+    def _serialized(self, value: Any, state: Any, kind: Any) -> tuple[Any, bytes]:
+        """The value, or a copy that pydantic can write, and its JSON."""
+        with suppress(ValueError, TypeError):
+            text = self._adapter.dump_json(value, **_SHOWING)
+            if BINARY_PREFIX.encode() not in text:
+                return value, text
+        copy = restore(state, _with_data_urls(kind), self._classes)
+        return copy, self._adapter.dump_json(copy, **_SHOWING)
 
     def _declared(self, document: Any) -> list[Any]:
         mask = self._shape and masks.mask_by_shape(document, [self._shape])
@@ -169,6 +178,32 @@ def show_output(stored: bytes, *, masked: bool) -> bytes:
     return encode(document)
 
 
+def _with_data_urls(kind: Any) -> Any:
+    """The kind by which bytes that are not text are restored as data URLs."""
+    if isinstance(kind, tuple):
+        return tuple(map(_with_data_urls, kind))
+    return f"shown-{kind}" if kind in ("base64", "bytearray") else kind
+
+
+def _plain(value: Any, depth: int = 0) -> Any:
+    """The value, with built-in types in place of other libraries' in its lists and dicts."""
+    if depth > MAX_DEPTH or isinstance(value, Enum) or hasattr(value, "_make"):  # the last is a named tuple
+        return value
+    value = as_built_in(value)
+    if type(value) is dict:
+        return {key: _plain(item, depth + 1) for key, item in value.items()}
+    return type(value)(_plain(item, depth + 1) for item in value) if type(value) in (list, tuple) else value
+
+
+def _built_in(value: Any) -> Any:
+    if (built_in := as_built_in(value)) is value:
+        raise TypeError(f"A {type(value).__name__} has no JSON.")
+    return built_in
+
+
+_SHOWING: dict[str, Any] = {"by_alias": True, "warnings": False, "fallback": _built_in}
+
+
 def _reveal(dumped: Any, node: Any) -> tuple[Any, Any]:
     """Puts back into JSON the secrets that a dump to Python objects still holds, and says where they are."""
     if isinstance(dumped, dict) and isinstance(node, dict):
@@ -179,8 +214,8 @@ def _reveal(dumped: Any, node: Any) -> tuple[Any, Any]:
         items = list(map(_reveal, dumped, node))
         return [item for item, _ in items], masks.gather(enumerate(mask for _, mask in items))
     if isinstance(dumped, SECRETS) and not isinstance(inner := dumped.get_secret_value(), bytes):
-        shown = decode_exactly(_ANY.dump_json(inner, by_alias=True))
-        return _reveal(_ANY.dump_python(inner, by_alias=True), shown)[0], True
+        shown = decode_exactly(_ANY.dump_json(inner, **_SHOWING))
+        return _reveal(_ANY.dump_python(inner, **_SHOWING), shown)[0], True
     if any(isinstance(part, SECRETS) for part in within(dumped)):
         return decode_exactly(to_json_without_generated(dumped)), True
     return node, None

@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 from pydantic import ValidationError
-from pydantic_core import SchemaValidator
 
 from shunter.codec import schemas
 from shunter.codec.envelope import TooLarge
+from shunter.codec.pydantic_internals import json_validator
 from shunter.codec.refusals import explain
 from shunter.codec.schemas import Schema
 from shunter.codec.shapes import shape_of
@@ -27,7 +27,7 @@ class Reader:
         nodes = list(schemas.nodes(schema))
         self.shape = shape_of(schema)
         hardened = harden(schema, without)
-        self.validate = SchemaValidator(hardened, _use_prebuilt=False).validate_json
+        self.validate = json_validator(hardened)
         self._effort = Effort(hardened) if looping_definitions(schema) else None
         self._has_decimals = any(node["type"] == "decimal" for node in nodes)
         self._spells_first = self._effort is not None or _may_pass_misspelled(schema)

@@ -9,11 +9,12 @@ from typing import Any
 
 import pydantic
 from pydantic import BaseModel
-from pydantic_core import PydanticUndefined
 
 from shunter.codec.classes import Classes, UnknownClass
 from shunter.codec.flatten import COLLECTIONS, FACTORIES, MAPPINGS
 from shunter.codec.masks import gather, members
+from shunter.codec.pydantic_internals import build
+from shunter.codec.rows import StoredRow
 from shunter.codec.scalars import READERS, zoned
 from shunter.codec.writing.fields import SECRETS
 
@@ -28,6 +29,8 @@ def restore(data: Any, kind: Any, classes: Classes) -> Any:
     tag = kind[0]
     if tag == "zoned":
         return zoned(data, *kind[1:])
+    if tag == "row":
+        return StoredRow(restore(data, kind[2], classes))
     if tag in COLLECTIONS or tag in MAPPINGS:
         values = data.values() if isinstance(data, dict) else data
         items: Any = [restore(item, k, classes) for item, k in zip(values, _kinds(kind[1]), strict=False)]
@@ -79,7 +82,7 @@ def _instance(tag: str, cls: Any, inner: Any, unset: Iterable[str] = ()) -> Any:
 
 
 def _model(cls: type[BaseModel], fields: dict[str, Any], unset: Iterable[str], extra: Any, private: Any) -> BaseModel:
-    declared = cls.__pydantic_fields__
+    declared = cls.model_fields
     given = (fields.keys() & declared.keys()).difference(unset).union(extra or ())
     if fields.keys() != declared.keys():
         stored, fields = fields, {}
@@ -89,26 +92,7 @@ def _model(cls: type[BaseModel], fields: dict[str, Any], unset: Iterable[str], e
             fields[name] = (
                 stored[name] if name in stored else info.get_default(call_default_factory=True, validated_data=fields)
             )
-    if cls.model_config.get("table"):  # SQLAlchemy must see it built; tables do not validate
-        model = cls(**fields)
-        _set(model, "__pydantic_fields_set__", given)
-        return model
-    model = cls.__new__(cls)
-    _set(model, "__dict__", fields)
-    _set(model, "__pydantic_fields_set__", given)
-    if not cls.__pydantic_root_model__:
-        _set(model, "__pydantic_extra__", extra or ({} if cls.model_config.get("extra") == "allow" else None))
-    if cls.__private_attributes__:
-        defaults = {
-            name: attribute.get_default(call_default_factory=True, validated_data=fields)
-            for name, attribute in cls.__private_attributes__.items()
-            if name not in private
-        }
-        known = {name: value for name, value in defaults.items() if value is not PydanticUndefined}
-        _set(model, "__pydantic_private__", known | private)
-    elif not cls.__pydantic_root_model__:
-        _set(model, "__pydantic_private__", None)
-    return model
+    return build(cls, fields, given, extra, private)
 
 
 def _dataclass(cls: Any, fields: dict[str, Any]) -> Any:

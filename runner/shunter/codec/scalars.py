@@ -5,6 +5,7 @@ import ipaddress
 import pathlib
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from fractions import Fraction
@@ -14,6 +15,8 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
+from shunter.codec.writing.document import BINARY_PREFIX
+
 
 def _decimal(value: Decimal) -> tuple[str, str]:
     if not value.is_finite():
@@ -22,10 +25,14 @@ def _decimal(value: Decimal) -> tuple[str, str]:
 
 
 def _bytes(value: bytes) -> tuple[str, str]:
-    try:
-        return value.decode(), "utf8"
-    except UnicodeDecodeError:
-        return base64.urlsafe_b64encode(value).decode(), "base64"
+    with suppress(UnicodeDecodeError):
+        if not (text := value.decode()).startswith(BINARY_PREFIX):  # shown as it is, a reader would decode it
+            return text, "utf8"
+    return base64.urlsafe_b64encode(value).decode(), "base64"
+
+
+def _bytes_shown(value: bytes) -> bytes:
+    return value if _bytes(value)[1] == "utf8" else BINARY_PREFIX.encode() + base64.b64encode(value)
 
 
 def _moment(value: datetime | time) -> tuple[str, Any]:
@@ -77,6 +84,9 @@ READERS: dict[str, Callable[[Any], Any]] = {
     "decimal": Decimal,
     "utf8": str.encode,
     "base64": base64.urlsafe_b64decode,
+    # These two are never stored. They give the bytes that an output shows.
+    "shown-bytearray": lambda text: _bytes_shown(bytes.fromhex(text)),
+    "shown-base64": lambda text: _bytes_shown(base64.urlsafe_b64decode(text)),
     "bytearray": bytearray.fromhex,
     "date": date.fromisoformat,
     "datetime": datetime.fromisoformat,

@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from shunter.codec.pydantic_internals import validates_generic_secret
 from shunter.codec.writing.fields import CONSTANT_FACTORIES, SECRETS
 
 Schema = dict[str, Any]
@@ -15,6 +16,15 @@ MAPPINGS = ("dict", "frozendict", "ordered-dict", "counter")
 _CHILDREN = (
     *("schema", "items_schema", "keys_schema", "values_schema", "extras_schema", "fields", "choices", "steps"),
     *("lax_schema", "strict_schema", "json_schema", "python_schema", "definitions"),
+)
+# Nodes whose contents the codec can see. Any other might hold a secret.
+KNOWN = frozenset(
+    {*RECORDS, *COLLECTIONS, *MAPPINGS, "tuple", "model", "dataclass", "json", "union", "tagged-union"}
+    | {"model-field", "typed-dict-field", "dataclass-field", "named-tuple-field", "definitions", "definition-ref"}
+    | {"function-after", "function-before", "function-wrap", "function-plain", "default", "nullable", "chain"}
+    | {"lax-or-strict", "json-or-python", "custom-error", "is-instance", "is-subclass", "callable"}
+    | {"any", "none", "bool", "int", "float", "decimal", "fraction", "complex", "str", "bytes", "literal", "enum"}
+    | {"date", "time", "datetime", "timedelta", "url", "multi-host-url", "uuid", "missing-sentinel", "ellipsis"}
 )
 
 
@@ -76,10 +86,18 @@ def is_secret(node: Schema) -> bool:
     function = node["function"]["function"]
     if isinstance(function, type) and issubclass(function, SECRETS):
         return True
-    if getattr(function, "__qualname__", "").startswith("Secret.__get_pydantic_core_schema__"):
+    if validates_generic_secret(function):
         return True
     # A plain validator replaces the schema, and leaves the original only as the way to serialize.
     return node["type"] == "function-plain" and any(map(is_secret, nodes(node.get("serialization", {}).get("schema"))))
+
+
+def needs_mask(node: Schema) -> bool:
+    """Is this a secret, or a node that could hold one in a place that the codec does not look at?"""
+    if node["type"] not in KNOWN or is_secret(node):
+        return True
+    unvisited = node.keys() - {*_CHILDREN, "json_schema_input_schema", "serialization", "metadata", "default"}
+    return any(map(needs_mask, nodes([node[key] for key in unvisited if key.endswith("schema")])))
 
 
 def refuses_unknown(record: Schema, config: Schema) -> bool:

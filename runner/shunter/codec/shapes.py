@@ -141,17 +141,17 @@ class _Builder:
 
     def shape(self, node: Schema, config: Schema, cls: type | None) -> Shape:
         shape = self._bare(node, node.get("config", config), node.get("cls", cls))
-        secret = schemas.is_secret(node) or self._hides_secret(node)
+        secret = schemas.needs_mask(node) or self._hides_secret(node)
         own_init = schemas.has_own_init(node)
         return Link(shape, secret, own_init) if secret or own_init else shape
 
     def _hides_secret(self, node: Schema) -> bool:
-        """A secret in a mapping's keys or inside a string of JSON can only be masked with all that holds it."""
-        pending = [node.get("schema" if node["type"] == "json" else "keys_schema")]
+        """A secret in a mapping's keys, in a string of JSON or late in a chain is masked with all that holds it."""
+        pending = [node.get("schema" if node["type"] == "json" else "keys_schema"), node.get("steps", [])[1:]]
         seen = set()
         while pending:
             for inner in schemas.nodes(pending.pop()):
-                if schemas.is_secret(inner):
+                if schemas.needs_mask(inner):
                     return True
                 if (ref := inner.get("schema_ref")) and ref not in seen:
                     seen.add(ref)

@@ -1,8 +1,10 @@
 """A model's schema with Shunter's rules built in, so that they cost a plain model nothing."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextvars import ContextVar
 from decimal import Decimal
+from enum import Enum
+from functools import partial
 from typing import Any
 
 from pydantic_core import core_schema
@@ -48,6 +50,14 @@ def harden(schema: Schema, without: Collection[str] = ()) -> Schema:
                 "allow_inf_nan": False,
             }
             return schemas.in_place_of(node, core_schema.no_info_before_validator_function(_exact_decimal, lax))
+        elif kind == "literal" and (members := _enums_by_value(node["expected"])):
+            bare = {key: value for key, value in node.items() if key != "ref"}
+            return schemas.in_place_of(
+                node, core_schema.no_info_before_validator_function(partial(_as_member, members), bare)
+            )
+        elif kind == "tagged-union":
+            choices = node["choices"]
+            node["choices"] = {value: choices[tag] for value, tag in _enums_by_value(choices).items()} | choices
         elif kind == "union":
             node["choices"] = [(choice, f"{LABEL}{i}") for i, choice in enumerate(schemas.choices_of(node))]
             if unions.references(node) & looping:
@@ -61,6 +71,17 @@ def harden(schema: Schema, without: Collection[str] = ()) -> Schema:
         return node
 
     return schemas.rewrite(schema, change, {})
+
+
+def _enums_by_value(tags: Iterable[Any]) -> dict[str | int, Enum]:
+    """The enum members among the tags that pydantic would not read from JSON, since none equals its own value."""
+    return {
+        tag.value: tag for tag in tags if isinstance(tag, Enum) and type(tag.value) in (str, int) and tag != tag.value
+    }
+
+
+def _as_member(members: dict[str | int, Enum], value: Any) -> Any:
+    return members.get(value, value) if type(value) in (str, int) else value
 
 
 def _exact_decimal(value: Any) -> Any:

@@ -65,7 +65,7 @@ def _from_array(value: Any) -> Any:
 def columns_of(value: Any) -> list[str] | None:
     """The names in a database's row (asyncpg's, SQLAlchemy's or sqlite3's), or None for any other value."""
     cls = type(value)
-    if hasattr(cls, "_mapping") and hasattr(cls, "_fields"):
+    if hasattr(cls, "_fields") and hasattr(value, "_mapping"):
         columns = list(value._fields)
     elif any(base.__name__ in ("Record", "Row") and base.__module__.startswith(_DRIVERS) for base in cls.__mro__):
         columns = list(value.keys())

@@ -27,6 +27,7 @@ class Field:
         alias = info.validation_alias if config.get("validate_by_alias", True) else None
         alias = alias.choices[0] if isinstance(alias, AliasChoices) else alias
         self.alias: Path = tuple(alias.path) if isinstance(alias, AliasPath) else (alias or name,)
+        self.key = str(self.alias[0]) if len(self.alias) == 1 else None
         literal = next((part for part in parts_of(info.annotation) if not hasattr(part, "__value__")), None)
         self.literals = get_args(literal) if get_origin(literal) is Literal else ()
         self.is_tag = len(self.literals) == 1
@@ -86,7 +87,7 @@ def is_plain_record(part: Any) -> bool:
 def _aliases_in(schema: Any) -> Iterator[tuple[type, dict[str, Path]]]:
     """Only the core schema has these aliases, since such a class takes its config from the model that holds it."""
     if isinstance(schema, dict) and schema.get("type") in ("typed-dict", "dataclass") and "cls" in schema:
-        record = schema
+        record = schema.get("schema", schema)  # a dataclass lists only names; its arguments have the aliases
         while "fields" not in record and "schema" in record:
             record = record["schema"]
         fields = record.get("fields", {})

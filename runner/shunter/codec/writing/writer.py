@@ -123,8 +123,14 @@ class Writer:
         if cls is dict:
             return self._mapping(value, field, path)
         if cls is list or cls is tuple:
-            return [self._node(item, field, (*path, index)) for index, item in enumerate(value)]
-        if issubclass(cls, BaseModel) or dataclasses.is_dataclass(cls):
+            return [
+                item
+                if type(item) is int or (type(item) is str and item.isascii())
+                else self._node(item, field, (*path, index))
+                for index, item in enumerate(value)
+            ]
+        # `issubclass` would go through pydantic's metaclass, which is several times slower.
+        if BaseModel in cls.__mro__ or dataclasses.is_dataclass(cls):
             return self._record(value, field, path)
         return self._other(value, field, path)
 
@@ -182,19 +188,22 @@ class Writer:
         if (fields := fields_of(cls)) is UNKNOWN_TO_PYDANTIC:
             values = {each.name: getattr(owner, each.name) for each in dataclasses.fields(owner) if each.init}
             return self._aliased(values, holder.aliases.get(cls, {}) if holder else {}, holder, path)
-        if issubclass(cls, RootModel):
+        if RootModel in cls.__mro__:
             return self._field(fields[0], owner.root, path)
         # A pydantic dataclass does not know which of its fields were set.
-        given, extra = (owner.model_fields_set, owner.model_extra) if issubclass(cls, BaseModel) else (None, None)
+        given, extra = (owner.model_fields_set, owner.model_extra) if BaseModel in cls.__mro__ else (None, None)
         result: dict[str, Any] = {}
         for field in fields:
             value = getattr(owner, field.name, _ABSENT)
             if value is not _ABSENT and (given is None or field.name in given or self._sends(field, owner, path)):
-                written = self._field(field, value, path + field.alias)
-                if len(field.alias) == 1:
-                    result[str(field.alias[0])] = written
+                if field.reader is not None:
+                    value = self._field(field, value, path + field.alias)
+                elif not (type(value) is int or (type(value) is str and value.isascii())):  # saves most fields a call
+                    value = self._node(value, field, path + field.alias)
+                if field.key is None:
+                    place(result, field.alias, value)
                 else:
-                    place(result, field.alias, written)
+                    result[field.key] = value
         return result | self._mapping(extra, None, path) if extra else result
 
     def _sends(self, field: Field, owner: BaseModel, path: Path) -> bool:
