@@ -66,7 +66,7 @@ defaults:
     minReplicas: 2
     maxReplicas: 10
     targetCPUUtilization: 70
-    # jobsPerReplica: ready and running jobs for each pod, by default its `worker_concurrency`.
+    # jobsPerReplica: jobs that run or lack only a slot, for each pod, by default its `worker_concurrency`.
   # Where a node cannot hold an old and a new pod at once, as with one GPU, allow one to be unavailable.
   rollingUpdate:
     maxSurge: 25%

@@ -37,19 +37,48 @@ tests:
           - exp_labels: {job: shunter, severity: critical}
             exp_annotations: {summary: No process of shunter reports the queue. Check the database.}
 
-  - name: no live worker, unless the train is served, paused or scaled to zero with nothing to do
+  - name: a lock that lasts, but not one that a migration takes
     interval: 1m
     input_series:
-      - {series: 'shunter_queue_depth{job="shunter", train="orphan", state="ready"}', values: 3x10}
+      - {series: 'shunter_database_fault{job="shunter", instance="a", reason="locked"}', values: 0 1 0 0 1x5}
+      - {series: 'shunter_database_fault{job="shunter", instance="b", reason="locked"}', values: 0x9}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: ShunterDatabaseLocked}
+      - {eval_time: 5m, alertname: ShunterDatabaseFull}
+      - eval_time: 5m
+        alertname: ShunterDatabaseLocked
+        exp_alerts:
+          - exp_labels: {job: shunter, severity: critical}
+            exp_annotations:
+              summary: Another client has locked the database of shunter, so no job is accepted or started.
+
+  - name: a disk that is full or cannot be written, however briefly
+    interval: 1m
+    input_series:
+      - {series: 'shunter_database_fault{job="shunter", reason="full"}', values: 0 1 0x10}
+      - {series: 'shunter_database_fault{job="shunter", reason="unwritable"}', values: 0x7 1x4}
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: ShunterDatabaseFull
+        exp_alerts: &full
+          - exp_labels: {job: shunter, severity: critical}
+            exp_annotations: {summary: The database of shunter cannot be written. Check its disk.}
+      - {eval_time: 6m, alertname: ShunterDatabaseFull}
+      - {eval_time: 9m, alertname: ShunterDatabaseFull, exp_alerts: *full}
+
+  - name: no live worker, unless the train is served, paused or scaled to zero with nothing that may start
+    interval: 1m
+    input_series:
+      - {series: 'shunter_slots_wanted{job="shunter", train="orphan"}', values: 3x10}
       - {series: 'shunter_workers{job="shunter", train="orphan"}', values: 0x10}
       - {series: 'shunter_train_paused{job="shunter", train="orphan"}', values: 0x10}
-      - {series: 'shunter_queue_depth{job="shunter", train="served", state="ready"}', values: 3x10}
+      - {series: 'shunter_slots_wanted{job="shunter", train="served"}', values: 3x10}
       - {series: 'shunter_workers{job="shunter", train="served"}', values: 1x10}
-      - {series: 'shunter_queue_depth{job="shunter", train="paused", state="ready"}', values: 3x10}
+      - {series: 'shunter_slots_wanted{job="shunter", train="paused"}', values: 3x10}
       - {series: 'shunter_workers{job="shunter", train="paused"}', values: 0x10}
       - {series: 'shunter_train_paused{job="shunter", train="paused"}', values: 1x10}
-      - {series: 'shunter_queue_depth{job="shunter", train="idle", state="ready"}', values: 0x10}
-      - {series: 'shunter_queue_depth{job="shunter", train="idle", state="scheduled"}', values: 9x10}
+      - {series: 'shunter_slots_wanted{job="shunter", train="idle"}', values: 0x10}
+      - {series: 'shunter_queue_depth{job="shunter", train="idle", state="ready"}', values: 9x10}
       - {series: 'shunter_workers{job="shunter", train="idle"}', values: 0x10}
     alert_rule_test:
       - {eval_time: 4m, alertname: ShunterNoLiveWorker}

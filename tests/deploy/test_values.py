@@ -30,7 +30,7 @@ CASES = {
             "runnerAuth": {"existingSecret": "mine"},
             "settings": {"max_request_body_bytes": 1_000_000},
             "api": {"trains": ["orders.total"], "autoscaling": {"metric": "queue", "minReplicas": 11}},
-            "workers": {"orders": {"autoscaling": {"metric": "cpu"}}, "x" * 50: {}},
+            "workers": {"orders": {"autoscaling": {"metric": "cpu"}}, "x" * 64: {}},
             "defaults": {"env": [{"name": "SHUNTER_SHUTDOWN_GRACE", "value": "900"}]},
         },
         [
@@ -42,7 +42,7 @@ CASES = {
             "api.autoscaling: only a worker pool can scale by `queue`",
             "api.autoscaling: minReplicas is above maxReplicas",
             "workers.orders.autoscaling: only the metric `queue` can scale to 0",
-            "is over 59 characters",
+            "holds at most 63 characters",
             "the chart sets SHUNTER_SHUTDOWN_GRACE",
         ],
     ),

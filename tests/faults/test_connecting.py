@@ -107,11 +107,11 @@ async def test_everything_runs_through_pgbouncer_in_transaction_mode(scene, post
     "form",
     [
         "postgres://{}?sslmode=require",
-        "postgresql://{}?sslmode=require&channel_binding=require",
+        "postgresql://{}?sslmode=require&channel_binding=prefer",
         "postgresql://{}?pgbouncer=true&connect_timeout=10&sslmode=require&application_name=shunter",
         "postgres://{}?sslmode=require&supa=base-pooler.x",
         "postgresql+asyncpg://{}?ssl=require",
-        "postgres://{}?ssl=true",
+        "postgres://{}?ssl=true&sslfactory=org.postgresql.ssl.NonValidatingFactory",
         "postgresql+psycopg://{}\n",
     ],
 )

@@ -20,9 +20,22 @@ groups:
         annotations:
           summary: No process of {{ $labels.job }} reports the queue. Check the database.
 
+      - alert: ShunterDatabaseLocked
+        expr: max by (job) (shunter_database_fault{job="shunter", reason="locked"}) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Another client has locked the database of {{ $labels.job }}, so no job is accepted or started.
+
+      - alert: ShunterDatabaseFull
+        expr: max by (job) (max_over_time(shunter_database_fault{job="shunter", reason=~"full|unwritable"}[2m])) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: The database of {{ $labels.job }} cannot be written. Check its disk.
+
       - alert: ShunterNoLiveWorker
         expr: |
-          max by (job, train) (last_over_time(shunter_queue_depth{job="shunter", state="ready"}[2m])) > 0
+          max by (job, train) (last_over_time(shunter_slots_wanted{job="shunter"}[2m])) > 0
           and max by (job, train) (last_over_time(shunter_workers{job="shunter"}[2m])) == 0
           unless max by (job, train) (last_over_time(shunter_train_paused{job="shunter"}[2m])) == 1
         for: 5m

@@ -5,6 +5,26 @@
 {{- end }}
 {{- end }}
 
+{{/*
+The release's name and a suffix, in at most `limit` characters. A longer one is cut, and a digest keeps it unique.
+Takes (list $ suffix limit).
+*/}}
+{{- define "shunter.nameWithin" -}}
+{{- $release := include "shunter.fullname" (first .) }}{{ $suffix := index . 1 }}{{ $limit := last . }}
+{{- $whole := printf "%s-%s" $release $suffix }}
+{{- if le (len $whole) $limit }}{{ $whole }}
+{{- else }}
+  {{- $tail := regexReplaceAll "-+$" (trunc 30 $suffix) "" }}
+  {{- $head := regexReplaceAll "[-.]+$" (trunc (sub $limit (len $tail) | add -10 | int) $release) "" }}
+  {{- printf "%s-%s-%s" $head (sha256sum $whole | trunc 8) $tail }}
+{{- end }}
+{{- end }}
+
+{{/* Takes (list $ suffix). Services, and the labels that Kubernetes makes of these names, allow 63 characters. */}}
+{{- define "shunter.name" -}}
+{{ include "shunter.nameWithin" (append . 59) }}
+{{- end }}
+
 {{- define "shunter.serviceAccountName" -}}
 {{ .Values.serviceAccount.name | default (ternary (include "shunter.fullname" .) "default" .Values.serviceAccount.create) }}
 {{- end }}

@@ -65,7 +65,7 @@ env:
   {{- /* Runners get these too, since they import the module that reads them. */}}
   {{- range $pool, $_ := $root.Values.runners }}
   - name: {{ include "shunter.runnerVariable" (dict "pool" $pool) }}
-    value: http://{{ include "shunter.fullname" $root }}-runner-{{ $pool }}.{{ $root.Release.Namespace }}.svc
+    value: http://{{ include "shunter.name" (list $root (printf "runner-%s" $pool)) }}.{{ $root.Release.Namespace }}.svc
   {{- end }}
   {{- with $workload.env }}{{ toYaml . | nindent 2 }}{{ end }}
 {{- with $workload.envFrom }}

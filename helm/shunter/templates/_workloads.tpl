@@ -23,7 +23,7 @@ Takes (list $ component pool values), and gives JSON.
 {{- range reverse ($defaults.env | default list) }}
   {{- if not (hasKey $ownNames .name) }}{{ $env = prepend $env . }}{{ end }}
 {{- end }}
-{{- $name := list (include "shunter.fullname" $root) $component $pool | compact | join "-" }}
+{{- $name := include "shunter.name" (list $root (list $component $pool | compact | join "-")) }}
 {{- $path := empty $pool | ternary $component (printf "%ss.%s" $component $pool) }}
 {{- mergeOverwrite $workload (dict "component" $component "pool" $pool "name" $name "path" $path "env" $env) | toJson }}
 {{- end }}

@@ -20,7 +20,9 @@ spec:
 ---
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
-metadata: {{- include "shunter.metadata" (list $ .name) | nindent 2 }}
+{{- /* KEDA names its autoscaler keda-hpa-NAME, and that must fit in 63 characters. */}}
+{{- $name := include "shunter.nameWithin" (list $ (printf "worker-%s" .pool) 54) }}
+metadata: {{- include "shunter.metadata" (list $ $name) | nindent 2 }}
 spec:
   scaleTargetRef: {name: {{ .name }}}
   minReplicaCount: {{ int .autoscaling.minReplicas }}
@@ -29,15 +31,10 @@ spec:
     - type: prometheus
       metadata:
         serverAddress: {{ quote $.Values.monitoring.prometheusUrl }}
-        {{- /* Running jobs count, or a pool would shrink once it had claimed its backlog. Paused ones do not. */}}
         query: |
-          sum(
-            max by (train) (shunter_queue_depth{ {{- $selector }}, state="running"})
-            + max by (train) (shunter_queue_depth{ {{- $selector }}, state="ready"})
-            * (1 - max by (train) (shunter_train_paused{ {{- $selector -}} }))
-          )
+          sum(max by (train) (shunter_slots_wanted{ {{- $selector -}} }))
         threshold: {{ .autoscaling.jobsPerReplica | default .settings.worker_concurrency | int | quote }}
-        {{- /* While no replica reports the depth, the pool keeps its size. */}}
+        {{- /* While no replica reports the queue, the pool keeps its size. */}}
         ignoreNullValues: "false"
         {{- with $.Values.monitoring.prometheusAuth.modes }}
         authModes: {{ quote . }}

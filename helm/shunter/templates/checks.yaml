@@ -50,8 +50,8 @@
   {{- $checks = concat $checks (list
     (list (not .app)
       "app is required: MODULE:APP, such as trains:app, or shunter.demo:app to try Shunter out.")
-    (list (gt (len .name) 59)
-      (printf "%s: the name %s is over 59 characters. Shorten it, or set fullnameOverride." .path .name))
+    (list (gt (len .pool) 63)
+      (printf "%s: a pool's name is a label, which holds at most 63 characters." .path))
     (list (and .trains (ne .component "worker"))
       (printf "%s: only a worker pool takes `trains`." .path))
     (list (lt (int64 .settings.max_request_body_bytes) (mul 4 .settings.max_input_json_bytes))

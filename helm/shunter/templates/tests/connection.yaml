@@ -17,5 +17,5 @@ spec:
     - command: [python, -c]
       args:
         - {{ .Files.Get "files/connection_test.py" | quote }}
-        - http://{{ include "shunter.fullname" . }}-api.{{ .Release.Namespace }}.svc:{{ int .Values.service.port }}
+        - http://{{ include "shunter.name" (list . "api") }}.{{ .Release.Namespace }}.svc:{{ int .Values.service.port }}
       {{- include "shunter.container" $both | nindent 6 }}
