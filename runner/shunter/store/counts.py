@@ -42,8 +42,8 @@ _recent_starts = select(func.coalesce(func.sum(starts.c.count), 0)).where(
     starts.c.train == trains.c.name, starts.c.at > _now + _RATE_LOOKAHEAD - trains.c.rate_seconds
 )
 _RULES = select(
-    *trains.c["name", "renamed_to", "paused", "max_running"],
-    (trains.c.rate_count - _recent_starts.scalar_subquery()).label("rate_room"),
+    *trains.c["name", "renamed_to", "paused", "max_running", "rate_count"],
+    _recent_starts.scalar_subquery().label("recent_starts"),
 )
 
 
@@ -84,11 +84,15 @@ async def count_jobs(database: Database, *, may_take_long: bool) -> dict[str, Tr
     for train, number in dead_letters:
         counts[own_names.get(train, train)].dead_letters += number
 
+    recent_starts = Counter[str]()
+    for name, rule in rules.items():
+        recent_starts[own_names.get(name, name)] += rule.recent_starts
     for name, count in counts.items():
         running, room = count.depth["running"] - direct_runs[name], math.inf
         if rule := rules.get(name):
             by_concurrency = None if rule.max_running is None else rule.max_running - running
-            limits = (0 if rule.paused else math.inf, by_concurrency, rule.rate_room)
+            by_rate = None if rule.rate_count is None else rule.rate_count - recent_starts[name]
+            limits = (0 if rule.paused else math.inf, by_concurrency, by_rate)
             room = min(limit for limit in limits if limit is not None)
         count.slots_wanted = running + int(min(count.depth["ready"] + count.depth["unreadable"], max(room, 0)))
     return dict(counts)

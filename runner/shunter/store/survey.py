@@ -1,6 +1,7 @@
 """What an operator needs to tell why work is not moving. Nothing here grows with the backlog or the history."""
 
 import json
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -31,6 +32,7 @@ _SUMMARIES = (
 _LANES = QualifiedText(lanes(f"{Stage.READY:d}", "shunter_now()"))
 _held = select(func.count()).where(queue.c.stage == Stage.HELD.value, queue.c.train == trains.c.name)
 _TRAINS = select(trains, _held.scalar_subquery().label("held"))
+_WORKERS = select(*workers.c["id", "trains", "slots", "started_at"]).order_by(workers.c.id)
 _BUSY = select(queue.c.worker, func.count()).where(queue.c.stage == Stage.RUNNING.value).group_by(queue.c.worker)
 
 
@@ -54,6 +56,7 @@ class Lane:
     at_rate: bool
     held_subjects: int
     workers: list[Process]
+    is_alias: bool
 
     @property
     def workers_are_full(self) -> bool:
@@ -73,14 +76,17 @@ class Survey:
         busy = {row.worker: row[1] for row in await self._database.read_by_index(_BUSY)}
         return [
             Process(row.id.rpartition(":")[0], json.loads(row.trains), row.slots, busy.get(row.id, 0), row.started_at)
-            for row in await self._database.read(select(workers).order_by(workers.c.id))
+            for row in await self._database.read(_WORKERS)
         ]
 
     async def lanes(self, processes: Sequence[Process]) -> dict[str, Lane]:
-        """Of every train that any process has declared."""
+        """Of every train that any process has declared, and of their aliases."""
         rooms = await self._database.read_by_index(_LANES)
         at_concurrency = {row.name for row in rooms if row.concurrency_room is not None and row.concurrency_room <= 0}
         at_rate = {row.name for row in rooms if row.rate_room is not None and row.rate_room <= 0}
+        rows, held = await self._database.read_by_index(_TRAINS), Counter[str]()
+        for row in rows:
+            held[row.renamed_to or row.name] += row.held
         return {
             row.name: Lane(
                 row.paused,
@@ -88,10 +94,11 @@ class Survey:
                 row.rate_count and (row.rate_count, row.rate_seconds),
                 row.name in at_concurrency,
                 row.name in at_rate,
-                row.held,
+                held[row.name],
                 [process for process in processes if row.name in process.trains],
+                row.renamed_to is not None,
             )
-            for row in await self._database.read_by_index(_TRAINS)
+            for row in rows
         }
 
     async def ahead_of(self, seq: int, train: str) -> int:

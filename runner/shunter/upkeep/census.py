@@ -14,11 +14,9 @@ from shunter.metrics import gauge
 from shunter.store import Store
 from shunter.store.counts import TrainCount, count_jobs
 
-__all__ = ["Census", "TrainCount"]
-
-_CHEAP = 0.05  # a count that takes less is made afresh for every reader
+_CHEAP = 0.05  # seconds; a count that takes less is made afresh for every reader
 _REUSE_PER_SECOND_OF_WORK = 50
-_DUTY_SECONDS = 90
+_REPORTING_SECONDS = 90
 
 
 class Census:
@@ -49,11 +47,11 @@ class Census:
     async def prepare_report(self) -> None:
         """Call before a scrape. Only one of the replicas that are scraped reports, so that a sum is right."""
         try:
-            if not await self._store.cluster.take_duty("census", _DUTY_SECONDS):
+            if not await self._store.assignments.take("census", _REPORTING_SECONDS):
                 self._report = []
                 return
             counts, paused = await self.counts(), await self._store.lookup.paused_trains()
-            members = await self._store.cluster.members()
+            members = await self._store.members.all()
         except Unavailable:
             self._report = []
             return
@@ -70,7 +68,7 @@ class Census:
             gauge("shunter_queue_depth", "Jobs that have not ended.", ("train", "state"), depths),
             *(gauge(name, help, ("train",), {(t,): read(t) for t in counts}) for name, help, read in per_train),
         ]
-        self._reports_until = time.monotonic() + _DUTY_SECONDS
+        self._reports_until = time.monotonic() + _REPORTING_SECONDS
 
     def gauges(self) -> Iterator[Metric]:
         if time.monotonic() < self._reports_until:

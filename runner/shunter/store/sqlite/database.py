@@ -4,14 +4,15 @@ import asyncio
 import os
 import sqlite3
 import time
+from collections.abc import Collection
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from sqlalchemy import NullPool, Table, make_url
+from sqlalchemy import Column, ColumnElement, NullPool, Table, func, make_url, select
 from sqlalchemy.dialects import sqlite
-from sqlalchemy.ext.asyncio import create_async_engine
+from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
 from shunter.errors import ConfigurationError
 from shunter.own_folder import make_folder_for
@@ -22,10 +23,14 @@ from shunter.store.pool import Link, Pool
 from shunter.store.qualifying import OWN_SCHEMA
 from shunter.store.records import Signals
 from shunter.store.sqlite.link import SqliteLink, WriterMark, fault_of
+from shunter.store.sqlite.padding import padded
 from shunter.store.sqlite.queue import SqliteQueue
+from shunter.store.sqlite.statements import listed
 
 _OLDEST_VERSION = (3, 35)  # the first with RETURNING and MATERIALIZED
 _BUSY_TIMEOUT = 0.05  # short and repeated, because SQLite's own waits grow coarse and cannot be cancelled
+# How many compiled statements a connection keeps. Readers' lookups vary in length, and each length takes memory.
+_READERS_STATEMENTS, _WRITERS_STATEMENTS = 24, 128
 _STEPS_BETWEEN_CHECKS = 1_000_000
 _SIGNAL_INTERVAL = 0.05
 _SIGNAL_SUFFIX = ".bell"  # processes of every release on the machine must agree on it
@@ -59,17 +64,10 @@ class Sqlite(Database):
         url = make_url(settings.database_url)
         self._path: Path = original._path if original else Path(url.database or "").expanduser().resolve()
         self.live_folder = self._beside = self._path.with_name(self._path.name + "-live")
-        self._engine = create_async_engine(
-            url.set(drivername="sqlite+aiosqlite", database=str(self._path)),
-            connect_args={"timeout": _BUSY_TIMEOUT},
-            poolclass=NullPool,
-            isolation_level="AUTOCOMMIT",
-            hide_parameters=True,
-            execution_options={"schema_translate_map": {OWN_SCHEMA: None}},
-        )
+        self._url = url.set(drivername="sqlite+aiosqlite", database=str(self._path))
         self._signal_times: dict[str, int] = {}
-        self.reads = self._pool(settings.pool_size)
-        self.writes = self.hot = self.hooks = self.sessions = self._pool(1, refuses_while_locked=True)
+        self.reads = self._pool(settings.pool_size, _READERS_STATEMENTS)
+        self.writes = self.hot = self.hooks = self.sessions = self._pool(1, _WRITERS_STATEMENTS, refuses_while_locked=True)
         self.queue = SqliteQueue(self.writes)
 
     @property
@@ -78,6 +76,12 @@ class Sqlite(Database):
 
     def for_another_loop(self) -> Self:
         return type(self)(self._settings, self)
+
+    def among(self, column: Column[Any], values: Collection[Any]) -> ColumnElement[bool]:
+        # A parameter for each value would make a new statement for each count, and connections keep their statements.
+        if all(isinstance(value, int) for value in values):
+            return column.in_(select(func.json_each(listed(values)).table_valued("value")))
+        return column.in_(padded(values))
 
     def upsert(self, table: Table) -> sqlite.Insert:
         return sqlite.insert(table)
@@ -126,10 +130,18 @@ class Sqlite(Database):
         with suppress(FileExistsError):  # closing a database that is open elsewhere in this process drops its locks
             self._path.touch(mode=0o600, exist_ok=False)
 
-    def _pool(self, size: int, *, refuses_while_locked: bool = False) -> Pool:
+    def _pool(self, size: int, cached_statements: int, *, refuses_while_locked: bool = False) -> Pool:
+        engine = create_async_engine(
+            self._url,
+            connect_args={"timeout": _BUSY_TIMEOUT, "cached_statements": cached_statements},
+            poolclass=NullPool,
+            isolation_level="AUTOCOMMIT",
+            hide_parameters=True,
+            execution_options={"schema_translate_map": {OWN_SCHEMA: None}},
+        )
         return Pool(
             size,
-            self._link,
+            partial(self._link, engine),
             fault_of,
             self.health,
             timeout=None,  # a call may rightly wait for a hook
@@ -137,11 +149,11 @@ class Sqlite(Database):
             refuses_while_locked=refuses_while_locked,
         )
 
-    async def _link(self) -> Link:
+    async def _link(self, engine: AsyncEngine) -> Link:
         self._make_files()
         mark = WriterMark(self._beside / "writer")
         try:
-            sql = await self._engine.connect()
+            sql = await engine.connect()
         except BaseException:
             mark.close()
             raise
