@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import resource
 import shutil
 import sqlite3
 import subprocess
@@ -177,6 +178,27 @@ async def test_a_full_disk_under_sqlite(scene, caplog):
                     await app.runtime.store.database.check_health()
                 await assert_reported(app, "full")
             await assert_recovers(app, caplog, "disk is full")
+
+
+@pytest.mark.slow
+async def test_a_limit_on_the_size_of_sqlites_files(scene, sqlite_url, caplog):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    async with scene.app(sqlite_url).running() as app:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, limits[1]))
+        try:
+            await eventually(lambda: refused(app))
+            await assert_reported(app, "unwritable")
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        await assert_recovers(app, caplog, "cannot be written")
+
+
+@pytest.mark.slow
+async def test_a_lock_that_stops_only_claims_is_noticed_too(scene, postgres_url):
+    async with scene.observer(postgres_url, database_timeout=1) as app:
+        async with connected(postgres_url) as other, other.transaction():
+            await other.execute("LOCK TABLE shunter_trains")
+            await assert_reported(app, "locked")
 
 
 @pytest.mark.slow

@@ -41,7 +41,7 @@ async def open_database():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["second", "Odd \"na'me\". %s :x $1 $$ \\ é"])
+@pytest.mark.parametrize("name", ["second", 'Odd "na\'me". %s :x $1 $$ \\ é'])
 async def test_two_installations_see_only_their_own_jobs(scene, url, postgres_url, name):
     first, second = (scene.app(one, database_timeout=30) for one in (url, f"{url}?schema={quote(name)}"))
     async with first.running(worker=False), second.running():

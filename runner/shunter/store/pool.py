@@ -10,13 +10,15 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection
-from sqlalchemy.ext.asyncio import AsyncConnection
 
 from shunter.errors import Unavailable
 from shunter.store.health import Fault, Health
+
+if TYPE_CHECKING:  # it loads the ORM, which is slow to import
+    from sqlalchemy.ext.asyncio import AsyncConnection
 
 # A wait for a lock gets this share of a call's time, so that it fails with its cause before the call is cut off.
 LOCK_WAIT_SHARE = 0.8
@@ -33,7 +35,7 @@ class DatabaseUnavailable(Unavailable):
 class Link(ABC):
     """One connection, in autocommit until `begin`: `sql` for ordinary queries, `driver` for the hot ones."""
 
-    def __init__(self, sql: AsyncConnection, driver: Any) -> None:
+    def __init__(self, sql: "AsyncConnection", driver: Any) -> None:
         self.sql = sql
         self.driver = driver
         self.severed = False

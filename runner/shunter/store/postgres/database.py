@@ -29,7 +29,7 @@ _BEGIN_BY_INDEX = "BEGIN READ ONLY" + "".join(
     f"; SET LOCAL {name} = off"
     for name in ("jit", "enable_seqscan", "enable_bitmapscan", "enable_sort", "enable_incremental_sort")
 )
-_TABLES_OF_EVERY_JOB = ("shunter_jobs", "shunter_queue", "shunter_outcomes")
+_TABLES_THAT_JOBS_NEED = ("jobs", "queue", "outcomes", "attempts", "junctions", "endings", "trains", "starts")
 _LOCK_HOLDERS = """
     SELECT string_agg(DISTINCT format('backend %s has %s on %s', pid, mode, relation::regclass), ', ') FROM pg_locks
     WHERE database = (SELECT oid FROM pg_database WHERE datname = current_database())
@@ -127,7 +127,7 @@ class Postgres(Database):
         await self._notifications.listen(hear)
 
     async def _probe(self) -> None:
-        tables = [f"{quoted_name(self.schema)}.{table}" for table in _TABLES_OF_EVERY_JOB]
+        tables = [f"{quoted_name(self.schema)}.shunter_{table}" for table in _TABLES_THAT_JOBS_NEED]
         # One table at a time, so that the probe never holds one while it waits for the next.
         locking = "; ".join(f"LOCK {table} IN ROW EXCLUSIVE MODE; ROLLBACK TO unlocked" for table in tables)
         async with _borrow(self._probes) as link:

@@ -67,7 +67,9 @@ class Sqlite(Database):
         self._url = url.set(drivername="sqlite+aiosqlite", database=str(self._path))
         self._signal_times: dict[str, int] = {}
         self.reads = self._pool(settings.pool_size, _READERS_STATEMENTS)
-        self.writes = self.hot = self.hooks = self.sessions = self._pool(1, _WRITERS_STATEMENTS, refuses_while_locked=True)
+        self.writes = self.hot = self.hooks = self.sessions = self._pool(
+            1, _WRITERS_STATEMENTS, refuses_while_locked=True
+        )
         self.queue = SqliteQueue(self.writes)
 
     @property
