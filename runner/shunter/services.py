@@ -8,12 +8,13 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
-    AsyncExitStack,
     asynccontextmanager,
     contextmanager,
 )
-from typing import Any, NamedTuple, Self, get_args, get_type_hints
+from functools import partial
+from typing import Any, NamedTuple, Self, get_args
 
+from shunter.callables import VARIADIC, Unresolved, layers, signature_of
 from shunter.errors import ConfigurationError
 from shunter.train import INJECTED
 
@@ -53,16 +54,10 @@ class Services:
         It may be sync or async. If it is a generator, or returns a context manager, that ends with the scope.
         """
         self.registered_by.add(sys._getframe(1).f_globals.get("__name__", ""))
-        signature = factory.__init__ if isinstance(factory, type) else factory  # type: ignore[misc]
         try:
-            needs = injected(get_type_hints(signature, include_extras=True))
-        except (NameError, TypeError):  # a library's class or a partial, which asks for nothing of ours
-            needs = {}
-        if inspect.isasyncgenfunction(factory):
-            factory = asynccontextmanager(factory)
-        elif inspect.isgeneratorfunction(factory):
-            factory = contextmanager(factory)
-        self._registered[kind] = _Provider(factory, needs)
+            self._registered[kind] = _Provider(factory, _needs_of(factory))
+        except ConfigurationError as error:
+            raise ConfigurationError(f"The factory of {_name(kind)} cannot be registered: {error}.") from None
 
     @contextmanager
     def replaced(self, fakes: Mapping[Any, object]) -> Iterator[None]:
@@ -79,7 +74,7 @@ class Services:
 
     def check(self, kinds: Iterable[Hashable], user: str, path: tuple[Hashable, ...] = ()) -> None:
         for kind in kinds:
-            name = getattr(kind, "__name__", repr(kind))
+            name = _name(kind)
             if kind in path:
                 raise ConfigurationError(f"{user} injects {name}, whose factory needs {name} itself.")
             if kind not in self._providers:
@@ -91,29 +86,99 @@ class Scope:
     def __init__(self, providers: Mapping[Hashable, _Provider]) -> None:
         self._providers = providers
         self._made: dict[Hashable, Any] = {}
-        self._clean_up = AsyncExitStack()
+        self._open: list[AbstractAsyncContextManager[Any] | AbstractContextManager[Any]] = []
 
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, *raised: Any) -> None:
-        """A service sees what was raised but cannot swallow it, and one that fails to close changes no result."""
-        try:
-            await self._clean_up.__aexit__(*raised)
-        except Exception as error:
-            if error is not raised[1]:
-                log.warning("A service could not be closed.", exc_info=True)
+    async def __aexit__(self, _kind: object, raised: BaseException | None, _traceback: object) -> None:
+        """Close the services, newest first. The first error, of the block or of a service, is the one that counts.
+
+        Every remaining service sees that error. An `ExitStack` would let one swallow it, and the next would commit.
+        """
+        error = raised
+        while self._open:
+            service = self._open.pop()
+            details = (type(error), error, error.__traceback__) if error else (None, None, None)
+            try:
+                if isinstance(service, AbstractAsyncContextManager):
+                    await service.__aexit__(*details)
+                else:
+                    service.__exit__(*details)
+            except BaseException as failure:
+                if error is None or not isinstance(failure, Exception):  # a cancellation is never dropped
+                    error = failure
+                elif failure is not error:
+                    log.warning("A service could not be closed.", exc_info=True)
+        if error and error is not raised:
+            raise error
 
     async def get(self, kind: Hashable) -> Any:
         if kind not in self._made:
             provider = self._providers[kind]
-            service = provider.make(**{name: await self.get(need) for name, need in provider.needs.items()})
-            if not provider.is_value:
-                if inspect.iscoroutine(service):
-                    service = await service
-                if isinstance(service, AbstractAsyncContextManager):
-                    service = await self._clean_up.enter_async_context(service)
-                elif isinstance(service, AbstractContextManager):
-                    service = self._clean_up.enter_context(service)
-            self._made[kind] = service
+            made = provider.make(**{name: await self.get(need) for name, need in provider.needs.items()})
+            self._made[kind] = made if provider.is_value else await self._opened(made)
         return self._made[kind]
+
+    async def _opened(self, made: Any) -> Any:
+        """Goes by what the factory gave, since a decorator or a lambda hides what kind of function is behind it."""
+        while inspect.iscoroutine(made):
+            made = await made
+        if inspect.isasyncgen(made):
+            made = asynccontextmanager(_constant(made).make)()
+        elif inspect.isgenerator(made):
+            made = contextmanager(_constant(made).make)()
+
+        if isinstance(made, AbstractAsyncContextManager):
+            service = await made.__aenter__()
+        elif isinstance(made, AbstractContextManager):
+            service = made.__enter__()
+        else:
+            return made
+        self._open.append(made)
+        return service
+
+
+def _needs_of(factory: Callable[..., Any]) -> dict[str, Any]:
+    """The type of each `Inject[...]` parameter."""
+    if not callable(factory):
+        raise ConfigurationError("it is not callable. To share one object, use register_value")
+    try:
+        signature = _signature(factory)
+    except (TypeError, ValueError):  # a built-in type has no signature, and asks for nothing of ours
+        return {}
+    bound = {name for layer in layers(factory) if isinstance(layer, partial) for name in layer.keywords}
+    parameters = {
+        name: one for name, one in signature.parameters.items() if name not in bound and one.kind not in VARIADIC
+    }
+    needs = injected({name: one.annotation for name, one in parameters.items()})
+    # A decorator that takes any arguments may itself supply those that its function needs.
+    decorated = any(hasattr(layer, "__wrapped__") for layer in layers(factory))
+    for name, one in parameters.items():
+        required = one.default is one.empty and not decorated
+        if isinstance(hint := one.annotation, Unresolved) and (required or "Inject" in hint.text):
+            raise ConfigurationError(
+                f"the annotation of {name} is needed now, and {hint.reason}. Define or import it above, at module level"
+            )
+        if name in needs and one.kind is one.POSITIONAL_ONLY:
+            raise ConfigurationError(f"{name} is positional-only, but services are passed by name")
+        if name not in needs and required:
+            raise ConfigurationError(f"its parameter {name} needs a default, or the annotation Inject[...]")
+    return needs
+
+
+def _signature(factory: Callable[..., Any]) -> inspect.Signature:
+    *_, innermost = layers(factory)
+    signature = signature_of(factory)
+    if isinstance(innermost, type) and inspect.isfunction(init := innermost.__init__):  # type: ignore[misc]
+        # A class has no globals in which to look up annotations that are strings, but its `__init__` has.
+        resolved = signature_of(init).parameters
+        parameters = signature.parameters.values()
+        return signature.replace(
+            parameters=[p.replace(annotation=resolved.get(p.name, p).annotation) for p in parameters]
+        )
+    return signature
+
+
+def _name(kind: Hashable) -> str:
+    return getattr(kind, "__name__", repr(kind))

@@ -166,7 +166,7 @@ async def test_a_trusted_scope_keeps_every_cap_hook_and_key_and_allows_run_now_o
                 await app.enqueue("guarded", {"text": "refuse"})
             await app.enqueue("guarded", {"subject": "s"}, principal=BOB)
             await app.run_now("guarded", {"subject": "s"})
-        assert [(job.subject_key, job.principal) for job in await jobs(app)] == [("s", BOB.id), (None, None)]
+        assert [(job.subject_key, job.principal) for job in await jobs(app)] == [("s", BOB.id), ("s", None)]
 
 
 async def test_trust_follows_the_async_flow_and_ends_with_its_block(app):
@@ -226,7 +226,7 @@ async def test_child_jobs_carry_the_principal_and_their_parent_and_only_operator
             assert problem(await client().get(f"/v1/jobs/{child['id']}")) == (404, "job_not_found")
 
 
-async def test_an_idempotency_key_or_a_junction_keeps_a_retry_from_repeating_a_child(app):
+async def test_a_retry_repeats_no_child_whether_bare_keyed_or_in_a_junction(app):
     @run_of(app, "parent", retries=1)
     async def _(input, ctx):
         await ctx.enqueue("plain", {"text": "bare"})
@@ -238,4 +238,4 @@ async def test_an_idempotency_key_or_a_junction_keeps_a_retry_from_repeating_a_c
     async with app.running(worker=False):
         await app.enqueue("parent")
         await drain(app)
-        assert [job.input["text"] for job in await jobs(app, "plain")] == ["bare", "keyed", "in a junction", "bare"]
+        assert [job.input["text"] for job in await jobs(app, "plain")] == ["bare", "keyed", "in a junction"]

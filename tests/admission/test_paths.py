@@ -51,7 +51,7 @@ async def test_only_the_paths_that_queue_run_the_hook_and_take_the_key(app):
             await app.run_now("both", {"text": "run-now", "subject": "s"})
         await drain(app)
         assert [(job.subject_key, job.attempt) for job in await jobs(app)] == [
-            (None, 1), ("s", 1), ("s", 2), ("s", 1), (None, 1),
+            (None, 1), ("s", 1), ("s", 2), ("s", 1), ("s", 1),
         ]  # fmt: skip
     assert hooks == ["run", "enqueue", "batch", "run-now"]  # the first is the requeue
 

@@ -49,7 +49,7 @@ async def test_every_action_takes_effect_and_is_logged_with_the_operator(app, da
         assert "queued" in words(await d.ui.get("/ui/schedules"), "schedule-nightly-totals")
 
 
-async def test_queue_goes_through_the_hook_and_key_once_and_run_skips_only_the_key(app, dashboard):
+async def test_queue_goes_through_the_hook_and_key_once_and_so_does_run(app, dashboard):
     async with dashboard(worker=False, trains=()) as d:
         form = {"input": f'{{"customer_id": {2**70}}}', "priority": " 7 ", "delay": "", "idempotency_key": "once"}
         answers = [await d.ui.post("/ui/trains/customers.patch/queue", data=form, headers=HTMX) for _ in range(2)]
@@ -58,10 +58,8 @@ async def test_queue_goes_through_the_hook_and_key_once_and_run_skips_only_the_k
         assert again.id == job.id
 
         ran = await d.ui.post("/ui/trains/customers.patch/run", data={"input": form["input"]}, headers=HTMX)
-        assert (await started(app, ran)).subject_key is None
+        assert (await started(app, ran)).subject_key.startswith("customer-")
         assert (await d.api.post("/v1/trains/customers.patch/run-now", content=form["input"])).status_code == 409
-        assert "bypasses the subject's order" in words(await d.ui.get("/ui/trains/customers.patch/run"))
-        assert "bypasses" not in words(await d.ui.get("/ui/trains/orders.total/run"))
 
 
 @pytest.mark.parametrize(("verb", "route"), [("queue", "enqueue"), ("run", "run-now")])

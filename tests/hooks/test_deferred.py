@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from shunter import Refused
-from shunter.admission.session import SessionMisuse
 from shunter.errors import EnqueueRefused, HookFailed, QueuedWorkCancelled, Unavailable
+from shunter.store.open_transactions import SessionMisuse
 from shunter.upkeep.sweeper import Sweeper
 from tests.support.hooks import Gate, add_note, drain, ended, hook_of, jobs, logged, nothing_is_left, train
 from tests.support.waiting import eventually
@@ -126,7 +126,7 @@ async def test_a_confirmation_that_meets_an_outage_is_made_afterwards(app, monke
     async def _(input, ctx):
         monkeypatch.setattr(app.runtime.store.intake, "confirm", fail_once)
 
-    def fail_once(seq):
+    def fail_once(seq, job_id):
         monkeypatch.undo()
         (answer := asyncio.Future()).set_exception(Unavailable())
         return answer

@@ -11,6 +11,8 @@ from shunter import Refused, Train
 from shunter.errors import EnqueueRefused, HookFailed, QueueHookTimeout, Unavailable
 from shunter.store.leases import leases_of
 from tests.support.hooks import (
+    ALICE,
+    BOB,
     Ask,
     Gate,
     Note,
@@ -283,7 +285,9 @@ async def test_slow_hooks_hold_up_no_plain_enqueue_claim_heartbeat_or_probe(make
         await gate(input, ctx)
 
     async with served(app) as client:
-        slow = asyncio.gather(*(app.enqueue("slow", {"text": str(n)}) for n in range(10)))
+        slow = asyncio.gather(
+            *(app.enqueue("slow", {"text": str(n)}, principal=(ALICE, BOB)[n % 2]) for n in range(10))
+        )
         await gate.reached(2)
         assert (await ended(app, await app.enqueue("plain"))).state == "succeeded"
         assert await leases_of(app.runtime.store.database).renew(app.runtime.worker.id)

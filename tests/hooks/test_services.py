@@ -121,7 +121,7 @@ async def test_services_are_closed_when_a_hook_refuses_or_loses_its_caller(app):
     assert events == ["open", "close"] * 2
 
 
-async def test_a_service_that_cannot_open_fails_the_enqueue_and_one_that_cannot_close_does_not(app, caplog):
+async def test_a_service_that_cannot_open_or_close_fails_the_enqueue(app, caplog):
     def fails_to_open():
         raise OSError("open")
 
@@ -143,8 +143,11 @@ async def test_a_service_that_cannot_open_fails_the_enqueue_and_one_that_cannot_
             await app.enqueue("keyed")
         await nothing_is_left(app)
         app.services.register_factory(Connection, fails_to_close)
-        await app.enqueue("keyed")
-    assert [str(error) for error in logged(caplog)] == ["open", "close"]
+        for enqueue in (app.enqueue("keyed"), app.enqueue_many("keyed", [{}])):
+            with pytest.raises(HookFailed):
+                await enqueue
+        await nothing_is_left(app)
+    assert [str(error) for error in logged(caplog)] == ["open", "close", "close"]
 
 
 @pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
@@ -156,7 +159,9 @@ async def test_a_service_with_its_own_session_serves_a_run_and_cannot_deadlock_a
         session: Inject[AsyncSession]
 
         async def on_queue(self, input, ctx):
-            await self.run(input)
+            if input.text == "both":
+                await ctx.session.get(Note, 1)
+            self.session.add(Note(text=input.text))
 
         async def run(self, input):
             self.session.add(Note(text=input.text))
@@ -164,10 +169,11 @@ async def test_a_service_with_its_own_session_serves_a_run_and_cannot_deadlock_a
 
     async with app.running(worker=False):
         with pytest.raises(HookFailed):
-            await app.enqueue("writer", {"text": "hook"})
+            await app.enqueue("writer", {"text": "both"})
         assert "only one writer" in str(logged(caplog)[0])
+        await app.enqueue("writer", {"text": "hook"})
         await app.run("writer", {"text": "run"})
-        assert await notes(app) == ["run"]
+        assert await notes(app) == ["hook", "run"]
 
 
 async def test_a_factory_may_be_sync_async_a_generator_or_a_context_manager():

@@ -11,8 +11,8 @@ from sqlmodel import select
 from sqlmodel.ext.asyncio.session import AsyncSession
 
 from shunter import Refused, enqueue_session
-from shunter.admission.session import SessionMisuse
 from shunter.errors import EnqueueRefused, HookFailed
+from shunter.store.open_transactions import SessionMisuse
 from tests.support.hooks import (
     Gate,
     Note,

@@ -109,6 +109,8 @@ async def test_on_end_gets_no_input_where_the_stored_one_no_longer_fits(make_app
     calls = watched(new)
     async with old.running(worker=False):
         job = await old.enqueue("watched", {"text": 1})
+    async with new.running(worker=False):
+        await new.runtime.store.database.write(delete(tables.models))  # as if the old model were long out of use
     async with new.running():
         assert await call_for(calls, job) == (None, "failed", "input_incompatible", None)
 

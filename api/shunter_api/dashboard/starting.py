@@ -7,7 +7,7 @@ from uuid import uuid4
 
 from fastapi import Response
 
-from shunter.admission.options import Options, read_options
+from shunter.options import Options, read_options
 from shunter.store.records import MAX_PRIORITY
 from shunter_api.dashboard.visit import Pages, Visit
 from shunter_api.examples import example_of

@@ -1,25 +1,24 @@
 """Direct runs: the train runs in this process while the caller waits. It skips the hook and the subject key."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 from uuid import UUID
 
 from shunter.admission.draft import read
-from shunter.admission.enqueue import Admission
+from shunter.admission.idempotency import IdempotencyKeys
 from shunter.admission.limits import RunLimits
-from shunter.admission.options import Options
 from shunter.background import Errands, Shutdown
 from shunter.catalog import TrainSpec
 from shunter.errors import JobCancelled, ShunterError, TrainFailed, TrainRefused, TrainTimeout, Unavailable, WorkerLost
 from shunter.execution.failure import NOT_DELIVERED
 from shunter.jobs import ErrorCode, State
+from shunter.options import Options
 from shunter.principal import Caller
-from shunter.store.lookup import AnyRow
+from shunter.settings import Settings
+from shunter.store.lookup import AnyRow, Lookup
 from shunter.store.records import Action, NewJob, Origin, Verdict
-from shunter.waiting import Waiters
-from shunter.worker.attempt import Attempt
-from shunter.worker.loop import Worker
 
 _ERRORS: dict[str | None, type[ShunterError]] = {
     ErrorCode.TRAIN_REFUSED: TrainRefused,
@@ -33,48 +32,76 @@ class Ran(NamedTuple):
     output: bytes  # as stored
 
 
+class FinishedAttempt(Protocol):
+    @property
+    def exception(self) -> BaseException | None: ...
+
+    async def settled(self) -> Verdict | None:
+        """Its verdict once that is stored, or None if another verdict got there first."""
+
+
+# Writes a job as running in this process, and runs it. Gives None if its idempotency key is taken.
+RunJob = Callable[[NewJob], Awaitable[FinishedAttempt | None]]
+# Returns when the job with that `seq` has ended, or after that many seconds.
+UntilEnded = Callable[[int, float], Awaitable[None]]
+
+
 class DirectRuns:
-    def __init__(
-        self, admission: Admission, worker: Worker, waiters: Waiters, errands: Errands, shutdown: Shutdown
+    def __init__(self, *arguments: Any) -> None:  # SHIM
+        if len(arguments) == 5:
+            a, worker, waiters, *rest = arguments
+            arguments = (a.settings, a.store.lookup, a.keys, worker.run_direct, waiters.until_ended, *rest)
+        self._init(*arguments)
+
+    def _init(
+        self,
+        settings: Settings,
+        lookup: Lookup,
+        keys: IdempotencyKeys,
+        run_job: RunJob,
+        until_ended: UntilEnded,
+        errands: Errands,
+        shutdown: Shutdown,
     ) -> None:
-        self._admission = admission
-        self._worker = worker
-        self._waiters = waiters
+        self._settings = settings
+        self._lookup = lookup
+        self._keys = keys
+        self._run_job = run_job
+        self._until_ended = until_ended
         self._errands = errands
         self._shutdown = shutdown
-        self.limits = RunLimits(admission.settings)
+        self.limits = RunLimits(settings)
 
     async def run(self, train: TrainSpec, given: object, caller: Caller, key: str | None) -> Ran:
-        admission = self._admission
-        draft = await read(train, given, caller, Options(idempotency_key=key), Origin.RUN, admission.settings)
+        draft = await read(train, given, caller, Options(idempotency_key=key), Origin.RUN, self._settings)
         job, draft.input = draft.job, None
-        earlier = await admission.unless_paused(draft)
+        earlier = await self._keys.earlier_before_running(draft)
         # An earlier run that is discarded never started, so its repeat takes its place.
         while earlier is None or not (ran := await self._answer_when_ended(earlier.id)):
             async with self._shutdown.interrupts():
                 slots = await self.limits.take(train, caller.principal)
             with slots.on_failure():
-                if slots.waited and (earlier := await admission.unless_paused(draft)):  # it may be paused by now
+                # The train may have been paused during the wait.
+                if slots.waited and (earlier := await self._keys.earlier_before_running(draft)):
                     slots.close()
                     continue
-            # An errand, because a run that has started goes on if its caller leaves.
+            # In a task of its own, because a run that has started goes on if its caller leaves.
             if attempt := await asyncio.shield(self._errands.start(self._run_in(slots, job))):
                 if verdict := await attempt.settled():
                     return _answer(job.id, verdict.action, verdict, attempt.exception)
                 if ran := await self._answer_when_ended(job.id):
                     return ran
                 raise Unavailable(NOT_DELIVERED)
-            earlier = await admission.repeats.earlier(job)
+            earlier = await self._keys.earlier(draft)
         return ran
 
-    async def _run_in(self, slots: ExitStack, job: NewJob) -> Attempt | None:
+    async def _run_in(self, slots: ExitStack, job: NewJob) -> FinishedAttempt | None:
         with slots:
-            return await self._worker.run_direct(job)
+            return await self._run_job(job)
 
     async def _answer_when_ended(self, job_id: UUID) -> Ran | None:
-        lookup = self._admission.store.lookup
-        while (found := await lookup.by_id(job_id)) and not found.state.ended:
-            await self._waiters.until_ended(found.row.seq, self._admission.settings.database_timeout)
+        while (found := await self._lookup.by_id(job_id)) and not found.state.ended:
+            await self._until_ended(found.row.seq, self._settings.database_timeout)
         return _answer(job_id, found.state, found.row, None) if found else None
 
 

@@ -3,15 +3,14 @@
 import hashlib
 import inspect
 import logging
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from shunter.admission.options import Options
-from shunter.catalog import TrainSpec, as_json
+from shunter.catalog import TrainSpec
 from shunter.codec import TooLarge
 from shunter.errors import Forbidden, InputTooLarge, Refused, Unavailable
 from shunter.jobs import new_job_id
+from shunter.options import Options
 from shunter.principal import Caller, Principal
 from shunter.settings import Settings
 from shunter.store.records import NewJob, Origin
@@ -23,8 +22,13 @@ log = logging.getLogger("shunter.admission")
 class Draft:
     train: TrainSpec
     caller: Caller
-    input: Any  # dropped where the draft has to wait, since it may be far larger than its JSON
+    input: Any  # set to None where the draft has to wait, since it may be far larger than its JSON
     job: NewJob
+    alias_keys: tuple[bytes, ...] = ()  # its idempotency key, as it is stored under the train's other names
+
+    @property
+    def idempotency_keys(self) -> tuple[bytes, ...]:
+        return (self.job.idempotency_key, *self.alias_keys) if self.job.idempotency_key else ()
 
 
 async def authorize(train: TrainSpec, caller: Caller) -> None:
@@ -36,12 +40,12 @@ async def authorize(train: TrainSpec, caller: Caller) -> None:
     if roles and not principal.has_any(roles):
         raise Forbidden(f"{principal.id} has none of the roles that {train.name} asks for.")
     if train.authorizes:
-        await _ask(train, train.cls.authorize, principal)
+        await _ask(train, "authorize", principal)
 
 
 async def authorize_input(train: TrainSpec, caller: Caller, input: object) -> None:
     if caller.principal and not caller.is_trusted:
-        await _ask(train, train.cls.authorize_input, caller.principal, input)
+        await _ask(train, "authorize_input", caller.principal, input)
 
 
 async def read(
@@ -63,16 +67,20 @@ async def read(
 
     owner, roles = (caller.principal.id, caller.principal.stored_roles) if caller.principal else (None, None)
     priority, scheduled_at, delay, key = options
-    digest = None if key is None else key_digest(owner or "", train.name, key)
+    # Stored under the name that was called, because a replica that knows only that name looks for it there.
+    digest = None if key is None else key_digest(owner or "", train.called_as, key)
     job = NewJob(
         new_job_id(), train.name, stored, owner, roles, priority, scheduled_at, delay, digest, origin,
-        caller.parent_id, caller.traceparent,
+        caller.parent_id, caller.traceparent, model=train.input.fingerprint,
     )  # fmt: skip
-    return Draft(train, caller, input, job)
+    draft = Draft(train, caller, input, job)
+    if key is not None and train.aliases:
+        draft.alias_keys = tuple(key_digest(owner or "", name, key) for name in train.names if name != train.called_as)
+    return draft
 
 
 def _under_cap(train: TrainSpec, given: object, settings: Settings) -> bytes:
-    if len(body := as_json(given)) > settings.max_input_json_bytes:
+    if len(body := train.input.as_json(given)) > settings.max_input_json_bytes:
         raise InputTooLarge(train.name, len(body), settings.max_input_json_bytes)
     return body
 
@@ -82,9 +90,9 @@ def key_digest(*parts: str) -> bytes:
     return hashlib.sha256("\0".join(parts).encode("utf-8", "surrogatepass")).digest()[:16]
 
 
-async def _ask(train: TrainSpec, check: Callable[..., Any], principal: Principal, *arguments: object) -> None:
+async def _ask(train: TrainSpec, method: str, principal: Principal, *arguments: object) -> None:
     try:
-        allowed = check(principal, *arguments)
+        allowed = getattr(train.cls, method)(principal, *arguments)
         if inspect.isawaitable(allowed):
             allowed = await allowed
     except (Forbidden, Unavailable):
@@ -92,7 +100,7 @@ async def _ask(train: TrainSpec, check: Callable[..., Any], principal: Principal
     except Refused as refusal:
         raise Forbidden(str(refusal)) from refusal
     except Exception:
-        log.warning("%s of %s raised, so the caller is refused.", check.__name__, train.name, exc_info=True)
+        log.warning("%s of %s raised, so the caller is refused.", method, train.name, exc_info=True)
         allowed = False
     if not allowed:
         raise Forbidden(f"{train.name} does not allow this for {principal.id}.")

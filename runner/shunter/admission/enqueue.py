@@ -1,34 +1,41 @@
 """The one way in. HTTP, batches, requeues, the dashboard and in-process callers all pass through here.
 
-The order is: find the train, authorize (`find`); size, parse, stored size (`read`); subject key (`built`); hook,
-commit (`admit`). `deferred` and `nested` hold the two other ways for a hook to run.
+The order is: find the train, authorize (`find`); size, parse, stored size (`read`); subject key (`BuiltTrain`); hook,
+close the services, commit (`admit`).
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
-from shunter.admission.building import built
-from shunter.admission.context import QueueContext
-from shunter.admission.deferred import stage_hook_and_confirm
+from shunter.admission.batch import Result, admit_with_hooks, admit_without_hooks
+from shunter.admission.building import BuiltTrain
 from shunter.admission.draft import Draft, authorize, read
-from shunter.admission.hook import HookRun, HookTimer
-from shunter.admission.idempotency import Repeats
-from shunter.admission.nested import join_hook
-from shunter.admission.options import Options
-from shunter.admission.subjects import Turn
-from shunter.admission.transaction import HookTransaction, commit_jobs, refuse_second_writer
+from shunter.admission.idempotency import IdempotencyKeys
+from shunter.admission.pacing import Pacer
+from shunter.admission.requeue import draft_successor
 from shunter.background import Errands, Shutdown
 from shunter.catalog import Catalog, TrainSpec
-from shunter.errors import MustBeQueued, ShunterError, TrainPaused, Unavailable
+from shunter.errors import MustBeQueued, ShunterError, Unavailable
+from shunter.hooks.batch_order import BatchPosition
+from shunter.hooks.context import HookContext
+from shunter.hooks.deferred import DeferredHooks
+from shunter.hooks.run import HookRun
+from shunter.hooks.runner import HookRunner
 from shunter.jobs import Accepted, State
 from shunter.metrics import Metrics
+from shunter.options import Options
 from shunter.principal import Caller
 from shunter.settings import Settings
 from shunter.store import Store
 from shunter.store.intake import KeyTaken
+from shunter.store.lookup import StoredJob
+from shunter.store.open_transactions import refuse_second_writer
 from shunter.store.records import RUN_NOW_PRIORITY, Origin
 from shunter.train import Train, TrainName
+
+Item = TypeVar("Item")
 
 
 class Admission:
@@ -39,8 +46,9 @@ class Admission:
         self.settings = settings
         self.store = store
         self.metrics = metrics
-        self.repeats = Repeats(store, errands, shutdown)
-        self.errands = errands
+        self.keys = IdempotencyKeys(store, errands, shutdown)
+        self.hooks = HookRunner(store.database, store.intake, metrics, settings.max_queue_hook_duration)
+        self._deferred = DeferredHooks(store, metrics, errands, settings.database_timeout)
 
     async def find(self, name: TrainName, caller: Caller) -> TrainSpec:
         """Comes before any of the input is read. Everything below takes a train that came from here."""
@@ -51,52 +59,54 @@ class Admission:
     async def enqueue(self, train: TrainSpec, given: object, caller: Caller, options: Options) -> Accepted:
         return await self.admit(await read(train, given, caller, options, Origin.ENQUEUE, self.settings))
 
+    async def enqueue_batch(
+        self, train: TrainSpec, items: Iterable[tuple[object, Options] | ShunterError], caller: Caller
+    ) -> list[Result]:
+        """Gives one result for each item. An item that is an error is its own result."""
+
+        async def draft_of(item: tuple[object, Options] | ShunterError) -> Draft:
+            if isinstance(item, ShunterError):
+                raise item
+            return await read(train, item[0], caller, item[1], Origin.ENQUEUE, self.settings)
+
+        return await self._admit_each(items, draft_of, lambda _: train.name)
+
     async def run_now(
         self, train: TrainSpec, given: object, caller: Caller, key: str | None, *, keyed_too: bool = False
     ) -> Accepted:
-        """Run the hook, and put the job ahead of the queue with no subject."""
+        """Run the hook, and put the job ahead of the queue and at the head of its subject."""
         if train.has_subject and not (keyed_too or caller.is_trusted):
             raise MustBeQueued(f"{train.name} keeps its jobs in order by subject. Enqueue it instead.")
         options = Options(RUN_NOW_PRIORITY, idempotency_key=key)
         draft = await read(train, given, caller, options, Origin.RUN_NOW, self.settings)
-        return await self.unless_paused(draft) or await self.admit(draft)
+        return await self.keys.earlier_before_running(draft) or await self.admit(draft)
 
-    async def unless_paused(self, draft: Draft) -> Accepted | None:
-        """Refuses a paused train, except to a repeat, for which it gives the earlier job."""
-        if not await self.store.lookup.is_paused(draft.train.name):
-            return None
-        if earlier := await self.repeats.earlier(draft.job):
-            return earlier
-        raise TrainPaused(f"{draft.train.name} is paused.")
+    async def requeue(self, ended: StoredJob, caller: Caller) -> Accepted:
+        with self.counting_refusals(ended.row.train):
+            return await self.admit(await self._draft_successor(caller, ended))
 
-    async def admit(self, draft: Draft, turn: Turn | None = None) -> Accepted:
+    async def requeue_batch(self, ended: Iterable[StoredJob], caller: Caller) -> list[Result]:
+        """Gives one result for each job. The successors are aged in this order."""
+        return await self._admit_each(ended, partial(self._draft_successor, caller), lambda job: job.row.train)
+
+    async def admit(self, draft: Draft, position: BatchPosition | None = None) -> Accepted:
         train, job = draft.train, draft.job
         if not (train.has_hook or train.has_subject) or job.origin == Origin.SCHEDULE:
-            return await self.commit(draft)
-        async with built(draft) as (instance, defers):
+            return await self.keys.commit_once(draft)
+        async with BuiltTrain(draft) as built:
             refuse_second_writer()  # a service may have a session open
-            if turn:
-                await turn.wait(draft.job.subject_key)
-            if not train.has_hook:
-                return await self.commit(draft)
-            if defers:
-                return await stage_hook_and_confirm(self, draft, instance)
-            if job.idempotency_key is None:
-                return await self._hook_and_commit(draft, instance)
-            async with self.repeats.reserved(job.idempotency_key):
-                return await self.repeats.earlier(job) or await self._hook_and_commit(draft, instance)
-
-    async def commit(self, draft: Draft) -> Accepted:
-        """Write a job that has no hook to run, or give the one that has its idempotency key."""
-        draft.input = None
-        while True:
-            try:
-                await commit_jobs(self.store, (draft.job,))
-            except KeyTaken:
-                if earlier := await self.repeats.earlier(draft.job):
-                    return earlier
-            else:
-                return Accepted(draft.job.id, State.QUEUED)
+            if position:
+                await position.wait_to_start(draft.job.subject_key)
+                if built.defers or not train.has_hook:
+                    await position.wait_for_earlier_items()
+            if built.defers:
+                return await self._with_deferred_hook(draft, built)
+            if train.has_hook and job.idempotency_key is None:
+                return await self._with_hook(draft, built, position)
+            if train.has_hook and job.idempotency_key:
+                async with self.keys.reserved(job.idempotency_key):
+                    return await self.keys.earlier(draft) or await self._with_hook(draft, built, position)
+        return await self.keys.commit_once(draft)
 
     async def enqueue_child(
         self, hook: HookRun, name: TrainName, given: object, caller: Caller, options: Options
@@ -105,15 +115,27 @@ class Admission:
         train = await self.find(name, caller)
         if hook.transaction is None:
             return await self.enqueue(train, given, caller, options)
-        return await join_hook(self, hook, await read(train, given, caller, options, Origin.ENQUEUE, self.settings))
+        draft = await read(train, given, caller, options, Origin.ENQUEUE, self.settings)
+        if draft.job.idempotency_key and (earlier := await self.keys.earlier_within(hook, draft)):
+            return earlier
+        hook.include(draft)  # before its own hook runs, so that it is older than the jobs which that enqueues
+        if train.has_hook or train.has_subject:
+            async with BuiltTrain(draft) as built:
+                if train.has_hook:
+                    await self.hooks.call_nested(hook, train.name, partial(self.on_queue, hook, draft, built.instance))
+        hook.check_running()
+        return Accepted(draft.job.id, State.QUEUED)
 
     async def on_queue(self, hook: HookRun, draft: Draft, instance: Train[Any, Any]) -> None:
-        ctx = QueueContext(self, hook, draft.caller, draft.job.id, draft.job.requeued_from)
-        with ctx.entered(draft.train.name):
-            await instance.on_queue(draft.input, ctx)
+        job = draft.job
+        with HookContext(self, hook, draft.caller, job.train, job.id, job.requeued_from) as ctx:
+            try:
+                await instance.on_queue(draft.input, ctx)
+            finally:
+                hook.keep_context()
 
     def around_batch(self, drafts: Sequence[Draft]) -> AbstractContextManager[None]:
-        """Where tracing comes in, since the jobs of a batch need not pass through `admit`."""
+        """Tracing overrides this, since the jobs of a batch need not pass through `admit`."""
         return nullcontext()
 
     @contextmanager
@@ -124,20 +146,53 @@ class Admission:
             self.metrics.count_refusal(self.catalog.name_of(train), refusal)
             raise
 
-    async def _hook_and_commit(self, draft: Draft, instance: Train[Any, Any]) -> Accepted:
-        limit = self.settings.max_queue_hook_duration
-        hook = HookRun(draft.train.name, HookTransaction(self.store, limit), limit)
-        hook.include(draft)
+    async def _with_hook(self, draft: Draft, built: BuiltTrain, position: BatchPosition | None) -> Accepted:
+        hook = self.hooks.begin(draft.train.name, "on_queue", draft.caller.principal, position)
+        on_queue = partial(self.on_queue, hook, draft, built.instance)
         try:
-            with HookTimer(self.metrics, draft.train.name) as timer:
-                await hook.call(lambda: self.on_queue(hook, draft, instance))
-                timer.stop()
-                await hook.commit()
+            await self.hooks.call_and_commit(hook, draft, on_queue, built.close_services)
             return Accepted(draft.job.id, State.QUEUED)
         except KeyTaken as race:
             lost_own_key = race.job is draft.job
-        finally:
-            await hook.end()
-        if lost_own_key and (earlier := await self.repeats.earlier(draft.job)):
+        if lost_own_key and (earlier := await self.keys.earlier(draft)):
             return earlier
         raise Unavailable("Another request took an idempotency key that this one needs. Try again.")
+
+    async def _with_deferred_hook(self, draft: Draft, built: BuiltTrain) -> Accepted:
+        if draft.alias_keys and (earlier := await self.keys.earlier(draft)):
+            return earlier
+        return await self._deferred.stage_call_and_confirm(
+            draft.job,
+            lambda hook: self.on_queue(hook, draft, built.instance),
+            built.close_services,
+            partial(self.keys.earlier, draft),
+        )
+
+    async def _draft_successor(self, caller: Caller, ended: StoredJob) -> Draft:
+        return await draft_successor(self.catalog, ended, caller, self.settings.max_stored_input_bytes)
+
+    async def _admit_each(
+        self, items: Iterable[Item], draft_of: Callable[[Item], Awaitable[Draft]], train_of: Callable[[Item], str]
+    ) -> list[Result]:
+        drafts: list[Draft | ShunterError] = []
+        pacer = Pacer()
+        for item in items:
+            try:
+                drafts.append(pacer.drop_input_if_over_budget(await draft_of(item)))
+            except ShunterError as refusal:
+                self.metrics.count_refusal(self.catalog.name_of(train_of(item)), refusal)
+                drafts.append(refusal.with_traceback(None))
+            await pacer.yield_if_due()
+        admitted = iter(await self._admit_in_order([draft for draft in drafts if isinstance(draft, Draft)]))
+        return [next(admitted) if isinstance(draft, Draft) else draft for draft in drafts]
+
+    async def _admit_in_order(self, drafts: Sequence[Draft]) -> list[Result]:
+        with self.around_batch(drafts):
+            if any(draft.train.has_hook for draft in drafts):
+                results = await admit_with_hooks(drafts, self.store.database.queue, self.admit)
+            else:
+                results = await admit_without_hooks(drafts, self.store.intake, self.keys)
+        for draft, result in zip(drafts, results, strict=True):
+            if isinstance(result, ShunterError):
+                self.metrics.count_refusal(draft.train.name, result)
+        return results

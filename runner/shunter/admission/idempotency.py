@@ -4,18 +4,21 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
+from shunter.admission.draft import Draft
 from shunter.background import Errands, Shutdown, despite_outages
 from shunter.codec import same_input
-from shunter.errors import IdempotencyConflict, Unavailable
+from shunter.errors import IdempotencyConflict, TrainPaused, Unavailable
+from shunter.hooks.run import HookRun
 from shunter.jobs import Accepted, State
 from shunter.store import Store
+from shunter.store.intake import KeyTaken
 from shunter.store.lookup import AnyRow, state_of
 from shunter.store.records import NewJob
 
 _FIRST_POLL, _LONGEST_POLL = 0.01, 0.25
 
 
-def check_repeat(job: NewJob, earlier: AnyRow | NewJob) -> None:
+def _check_repeat(job: NewJob, earlier: AnyRow | NewJob) -> None:
     if earlier.origin != job.origin or not same_input(earlier.input, job.input):
         difference = "input" if earlier.origin == job.origin else "route"
         raise IdempotencyConflict(
@@ -23,21 +26,67 @@ def check_repeat(job: NewJob, earlier: AnyRow | NewJob) -> None:
         )
 
 
-class Repeats:
+class IdempotencyKeys:
     def __init__(self, store: Store, errands: Errands, shutdown: Shutdown) -> None:
         self._store = store
         self._errands = errands
         self._shutdown = shutdown
         self._reserved_here: dict[bytes, asyncio.Event] = {}
 
-    async def earlier(self, job: NewJob) -> Accepted | None:
-        """The job that has this one's key. One that is only staged is waited for, and may come to nothing."""
+    async def commit_once(self, draft: Draft) -> Accepted:
+        """Write a job that has no hook to run, or give the one that has its key."""
+        draft.input = None
+        earlier = await self.earlier(draft) if draft.alias_keys else None
+        while earlier is None:
+            try:
+                await self._store.intake.add_together((draft.job,))
+                return Accepted(draft.job.id, State.QUEUED)
+            except KeyTaken:
+                earlier = await self.earlier(draft)
+        return earlier
+
+    async def earlier(self, draft: Draft) -> Accepted | None:
+        """The job that has this one's key. One that is only staged is waited for, since it may yet be refused."""
         pause = _FIRST_POLL
-        while job.idempotency_key and (found := await self._store.lookup.by_key(job.idempotency_key)):
-            if (state := state_of(found)) != State.STAGED:
-                check_repeat(job, found)
-                return Accepted(found.id, state)
-            pause = await self._pause(pause)
+        for key in draft.idempotency_keys:
+            while found := await self._store.lookup.by_key(key):
+                if (state := state_of(found)) != State.STAGED:
+                    _check_repeat(draft.job, found)
+                    return Accepted(found.id, state)
+                pause = await self._pause(pause)
+        return None
+
+    async def earlier_within(self, hook: HookRun, draft: Draft) -> Accepted | None:
+        """Like `earlier`, for an enqueue inside a hook: the job may also be one of the same transaction."""
+        transaction = hook.transaction
+        assert transaction
+
+        async def look_up(key: bytes) -> AnyRow | None:
+            return await self._store.lookup.by_key_through(await transaction.connect(), key)
+
+        keys = draft.idempotency_keys
+        for key in keys:
+            if stored := await transaction.session.in_turn(look_up, key):
+                if (state := state_of(stored)) == State.STAGED:
+                    raise Unavailable("Another request with the same idempotency key is undecided. Try again.")
+                _check_repeat(draft.job, stored)
+                return Accepted(stored.id, state)
+        for key in keys:
+            if uncommitted := hook.jobs_by_key.get(key):
+                _check_repeat(draft.job, uncommitted)
+                return Accepted(uncommitted.id, State.QUEUED)
+        return None
+
+    async def earlier_before_running(self, draft: Draft) -> Accepted | None:
+        """For run and run-now, which a paused train refuses unless they are repeats.
+
+        Gives the earlier job only where the write that follows would not find it.
+        """
+        paused = await self._store.lookup.is_paused(draft.train.name)
+        if (paused or draft.alias_keys) and (earlier := await self.earlier(draft)):
+            return earlier
+        if paused:
+            raise TrainPaused(f"{draft.train.name} is paused.")
         return None
 
     @asynccontextmanager
@@ -50,7 +99,7 @@ class Repeats:
         reserving = None
         try:
             pause = _FIRST_POLL
-            while not await asyncio.shield(reserving := self._store.cluster.reserve(key)):
+            while not await asyncio.shield(reserving := self._store.reservations.reserve(key)):
                 pause = await self._pause(pause)
             yield
         finally:
@@ -61,15 +110,15 @@ class Repeats:
             if reserving:
                 await asyncio.gather(reserving, return_exceptions=True)
             with suppress(Unavailable):
-                await self._store.cluster.release(key)
+                await self._store.reservations.release(key)
                 return
         finally:
-            self._reserved_here.pop(key).set()  # a repeat learns of an outage for itself, and does not sit it out
+            self._reserved_here.pop(key).set()  # before retrying, so that a repeat need not wait out an outage
         await despite_outages(lambda: self._release_unless_taken_again(key))
 
     async def _release_unless_taken_again(self, key: bytes) -> None:
         if key not in self._reserved_here:
-            await self._store.cluster.release(key)
+            await self._store.reservations.release(key)
 
     async def _pause(self, seconds: float) -> float:
         async with self._shutdown.interrupts():

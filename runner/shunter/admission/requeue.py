@@ -1,9 +1,10 @@
 """A new job from one that has ended: same owner, input and priority, through the hook and the key again."""
 
+from typing import Any
 from uuid import UUID
 
 from shunter.admission.draft import Draft, authorize, authorize_input, key_digest
-from shunter.admission.enqueue import Admission
+from shunter.catalog import Catalog
 from shunter.codec import TooLarge
 from shunter.errors import InputTooLarge, InvalidState
 from shunter.jobs import new_job_id
@@ -12,11 +13,12 @@ from shunter.store.lookup import StoredJob
 from shunter.store.records import MAX_PRIORITY, NewJob, Origin
 
 
-async def successor_of(admission: Admission, ended: StoredJob, asker: Caller) -> Draft:
-    old, limit = ended.row, admission.settings.max_stored_input_bytes
+async def draft_successor(catalog: Catalog, ended: StoredJob, asker: Caller, limit: int) -> Draft:
+    """`limit` is the cap on a stored input."""
+    old = ended.row
     if not ended.state.ended:
         raise InvalidState(f"The job is {ended.state}. Only one that has ended can be requeued.", job_id=old.id)
-    train = admission.catalog.find(old.train)
+    train = catalog.find(old.train)
     # An operator needs no role of the train's here, since it gives no new input.
     checked = not (asker.principal and asker.principal.is_operator) and old.origin != Origin.SCHEDULE
     if checked:
@@ -40,6 +42,11 @@ async def successor_of(admission: Admission, ended: StoredJob, asker: Caller) ->
         parent_id=old.parent_id,
         traceparent=asker.traceparent,
         requeued_from=UUID(int=old.id.int),
+        model=train.input.fingerprint,
     )
     owner = Caller(stored_principal(old.principal, old.roles), asker.trust, old.parent_id, asker.traceparent)
     return Draft(train, owner, input, job)
+
+
+async def successor_of(admission: "Any", ended: StoredJob, asker: Caller) -> Draft:  # SHIM
+    return await draft_successor(admission.catalog, ended, asker, admission.settings.max_stored_input_bytes)

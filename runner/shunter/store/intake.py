@@ -2,13 +2,13 @@
 
 import asyncio
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from itertools import compress
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+from uuid import UUID
 
-from sqlalchemy import bindparam, case, delete, func, select, update
-from sqlalchemy.orm import make_transient
-from sqlalchemy.util import greenlet_spawn
-from sqlmodel import Session
+from sqlalchemy import case, select, update
 
+from shunter.errors import Unavailable
 from shunter.metrics import Metrics
 from shunter.store.batcher import Batcher
 from shunter.store.bell import WORK, Bell
@@ -16,7 +16,11 @@ from shunter.store.database import Database
 from shunter.store.fragments import NOW
 from shunter.store.pool import Link
 from shunter.store.records import Exchange, NewJob, Stage
-from shunter.store.tables import jobs, outcomes, queue
+from shunter.store.requeues import link_to_predecessors
+from shunter.store.tables import jobs, queue
+
+if TYPE_CHECKING:
+    from shunter.store.user_rows import NewRows
 
 _INSERT_CHUNK = 2000
 _WHOLE_BATCH = 10_000  # in one statement, all but the first job of each subject can be written as parked
@@ -29,9 +33,16 @@ class KeyTaken(Exception):
         self.job = job
 
 
+class OrderedWrites:
+    """Writes that must commit in the order in which they were added. Once one has failed, the rest are skipped."""
+
+    interrupted = False
+
+
 class _Bundle(NamedTuple):
     jobs: Sequence[NewJob]
-    objects: Sequence[object]
+    rows: "NewRows | None"
+    order: OrderedWrites | None
 
 
 class LocalWorker(Protocol):
@@ -54,16 +65,26 @@ class Intake:
         """Join the group commit. Gives the job's `seq`, or None if its idempotency key is taken."""
         return self._lone_jobs.submit(job)
 
-    def add_together(self, new: Sequence[NewJob], objects: Sequence[object] = ()) -> asyncio.Future[None]:
-        """Commit jobs and the user's new ORM objects, all or none, sharing the transaction with other callers."""
-        return self._bundles.submit(_Bundle(new, objects))
+    async def add_together(self, new: Sequence[NewJob], rows: "NewRows | None" = None) -> None:
+        """Commit jobs and the user's new rows, all or none, sharing the transaction with other callers."""
+        if len(new) == 1 and not (rows or new[0].requeued_from):
+            if await self.add(new[0]) is None:
+                raise KeyTaken(new[0])
+        elif new or rows:
+            await self.add_in_order(new, rows, None)
 
-    def confirm(self, seq: int) -> asyncio.Future[bool]:
+    def add_in_order(
+        self, new: Sequence[NewJob], rows: "NewRows | None", order: OrderedWrites | None
+    ) -> asyncio.Future[bool]:
+        """Like `add_together`, but never ahead of an earlier call. False if `order` was interrupted first."""
+        return self._bundles.submit(_Bundle(new, rows, order))
+
+    def confirm(self, seq: int, job_id: UUID | None = None) -> asyncio.Future[bool]:
         """Queue a staged job. False if it is not staged any more."""
-        return self._confirmations.submit(seq)
+        return self._confirmations.submit((seq, job_id))
 
     async def write(self, link: Link, new: Sequence[NewJob]) -> None:
-        """Add jobs to an open transaction. Whoever commits it then calls `announce`."""
+        """Add jobs to an open transaction. Whoever commits it then calls `count_and_notify`."""
         for start in range(0, len(new), _INSERT_CHUNK):
             chunk, successors = new[start : start + _INSERT_CHUNK], []
             for job, seq in zip(chunk, await self._database.queue.insert(link, chunk), strict=True):
@@ -72,9 +93,9 @@ class Intake:
                 if job.requeued_from:
                     successors.append(seq)
             if successors:
-                await _link_to_predecessors(link, successors)
+                await link_to_predecessors(link, successors)
 
-    def announce(self, committed: Sequence[NewJob]) -> None:
+    def count_and_notify(self, committed: Sequence[NewJob]) -> None:
         any_ready = False
         for job in committed:
             if job.stage != Stage.STAGED:
@@ -87,73 +108,57 @@ class Intake:
         if len(new) == 1 and self.local_worker and self.local_worker.is_waiting_for(job := new[0]):
             result = await self.local_worker.write_and_claim(job)
             if any(claimed.seq in result.arrived for claimed in result.claimed):
-                self._metrics.enqueued[job.train,] += 1  # and nobody needs waking
+                self._metrics.enqueued[job.train,] += 1  # it has been claimed, so no worker needs waking
             elif result.arrived[0] is not None:
-                self.announce(new)
+                self.count_and_notify(new)
             return result.arrived
         async with self._database.hot.borrow(transaction=self._database.single_writer) as link:
             seqs = await self._database.queue.insert(link, new)
-        self.announce([job for job, seq in zip(new, seqs, strict=True) if seq is not None])
+        self.count_and_notify([job for job, seq in zip(new, seqs, strict=True) if seq is not None])
         return seqs
 
-    async def _commit_bundles(self, bundles: list[_Bundle]) -> list[None]:
+    async def _commit_bundles(self, bundles: list[_Bundle]) -> list[bool]:
+        """Gives whether each bundle was written."""
+        wanted = [not (bundle.order and bundle.order.interrupted) for bundle in bundles]
+        if not (bundles := list(compress(bundles, wanted))):
+            return wanted
         new = [job for bundle in bundles for job in bundle.jobs]
-        objects = [(one, dict(vars(one))) for bundle in bundles for one in bundle.objects]
+        all_rows = [bundle.rows for bundle in bundles if bundle.rows]
         try:
             # Impatient, so that one caller's row that waits for a lock does not hold up the others.
-            async with self._database.writes.borrow(transaction=True, impatient=bool(objects)) as link:
-                if objects:
-                    await greenlet_spawn(_insert_objects, link, [one for one, _ in objects])
-                await self.write(link, new)
-        except Exception:
-            for one, as_added in objects:  # forget the keys that the rolled-back flush generated
-                make_transient(one)
-                vars(one).clear()
-                vars(one).update(as_added)
-            raise
-        self.announce(new)
-        return [None] * len(bundles)
+            async with self._database.writes.borrow(transaction=True, impatient=bool(all_rows)) as link:
+                if all_rows:
+                    from shunter.store.user_rows import insert_rows
 
-    async def _confirm(self, seqs: list[int]) -> list[bool]:
+                    await insert_rows(link, all_rows)
+                await self.write(link, new)
+        except Exception as error:
+            for bundle in bundles:
+                if bundle.rows:
+                    bundle.rows.restore()
+                if bundle.order:
+                    bundle.order.interrupted = True
+            if all(bundle.order for bundle in bundles) and not isinstance(error, Unavailable):
+                return [False] * len(wanted)
+            raise
+        self.count_and_notify(new)
+        return wanted
+
+    async def _confirm(self, staged: list[tuple[int, UUID | None]]) -> list[bool]:
+        # After a failover that lost the last commits, another job may have the same `seq`.
+        same_job = queue.c.seq.in_(select(jobs.c.seq).where(jobs.c.id.in_([job_id for _, job_id in staged if job_id])))
+        no_id = queue.c.seq.in_([seq for seq, job_id in staged if job_id is None])  # SHIM
         promotion = (
             update(queue)
-            .where(queue.c.seq.in_(seqs), queue.c.stage + 0 == Stage.STAGED)
+            .where(queue.c.seq.in_([seq for seq, _ in staged]), same_job | no_id, queue.c.stage + 0 == Stage.STAGED)
             .values(stage=case((queue.c.due_at > NOW, Stage.FUTURE.value), else_=Stage.READY.value))
-            .returning(queue.c.seq, queue.c.train)
+            .returning(queue.c.seq, queue.c.id, queue.c.train)
         )
         async with self._database.transaction() as link:
-            confirmed = {row.seq: row.train for row in await link.sql.execute(promotion)}
-            await _link_to_predecessors(link, list(confirmed))
-        for train in confirmed.values():
-            self._metrics.enqueued[train,] += 1
+            confirmed = {row.seq: row for row in await link.sql.execute(promotion)}
+            await link_to_predecessors(link, list(confirmed))
+        for row in confirmed.values():
+            self._metrics.enqueued[row.train,] += 1
         self._bell.ring(WORK)
-        return [seq in confirmed for seq in seqs]
-
-
-def _insert_objects(link: Link, objects: Sequence[object]) -> None:
-    with Session(link.for_session(), expire_on_commit=False) as session:
-        session.add_all(objects)
-        session.flush()
-
-
-async def _link_to_predecessors(link: Link, seqs: Sequence[int]) -> None:
-    """Close the jobs that these were requeued from, and take over any subject that one of them held."""
-    old = jobs.alias("old")
-    old_seq = select(old.c.seq).where(old.c.id == jobs.c.requeued_from).correlate(jobs).scalar_subquery()
-    held_subject = select(queue.c.subject_key).where(queue.c.seq == old_seq).scalar_subquery()
-    columns = (jobs.c.seq, jobs.c.id, old_seq.label("old_seq"), (held_subject == jobs.c.subject_key).label("inherits"))
-    pairs = (
-        await link.sql.execute(select(*columns).where(jobs.c.seq.in_(seqs), jobs.c.requeued_from.is_not(None)))
-    ).all()
-    if not pairs:
-        return
-    await link.sql.execute(
-        update(outcomes)
-        .where(outcomes.c.seq == bindparam("old_seq"))
-        .values(requeued_as=bindparam("successor"), closed_at=func.coalesce(outcomes.c.closed_at, NOW)),
-        [{"old_seq": pair.old_seq, "successor": pair.id} for pair in pairs],
-    )
-    if heirs := {pair.old_seq: pair.seq for pair in pairs if pair.inherits}:
-        let_go = await link.sql.scalars(delete(queue).where(queue.c.seq.in_(heirs)).returning(queue.c.seq))
-        heir_seqs = [heirs[seq] for seq in let_go]
-        await link.sql.execute(update(queue).where(queue.c.seq.in_(heir_seqs)).values(holds=True, stage=Stage.READY))
+        # A queue row that 0.1.0 wrote has no id.
+        return [seq in confirmed and (not job_id or confirmed[seq].id in (None, job_id)) for seq, job_id in staged]

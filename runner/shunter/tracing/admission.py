@@ -8,21 +8,21 @@ from opentelemetry.trace import SpanKind
 
 from shunter.admission.draft import Draft
 from shunter.admission.enqueue import Admission
-from shunter.admission.hook import HookRun
-from shunter.admission.options import Options
-from shunter.admission.subjects import Turn
+from shunter.hooks.batch_order import BatchPosition
+from shunter.hooks.run import HookRun
 from shunter.jobs import Accepted
+from shunter.options import Options
 from shunter.principal import Caller
 from shunter.tracing.spans import about, current_traceparent, span
 from shunter.train import Train, TrainName
 
 
 class TracedAdmission(Admission):
-    async def admit(self, draft: Draft, turn: Turn | None = None) -> Accepted:
+    async def admit(self, draft: Draft, position: BatchPosition | None = None) -> Accepted:
         train = draft.train.name
         with span(f"enqueue {train}", {"shunter.train": train}, SpanKind.PRODUCER) as enqueue:
             draft.job = draft.job._replace(traceparent=current_traceparent())
-            accepted = await super().admit(draft, turn)
+            accepted = await super().admit(draft, position)
             enqueue.set_attributes(about(train, accepted.id))  # after a repeat, the earlier job's
             return accepted
 

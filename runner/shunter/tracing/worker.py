@@ -7,9 +7,9 @@ from functools import cached_property
 from opentelemetry import trace
 from opentelemetry.trace import Span, SpanKind
 
-from shunter.admission.hook import HookRun
 from shunter.execution.failure import Failure
 from shunter.execution.run import Junction, JunctionCall
+from shunter.hooks.run import HookRun
 from shunter.store.lookup import StoredJob
 from shunter.store.records import NewJob
 from shunter.tracing.spans import about, context_of, current_traceparent, entered, mark_failed, span, tracer

@@ -1,44 +1,74 @@
-"""Calls `on_end`, at least once for every job of a train that has one. The debt is written with the job's outcome."""
+"""Calls `on_end`, at least once for every job of a train that has one."""
 
 import asyncio
 import logging
+from collections.abc import Callable, Sequence
+from typing import Any
+from uuid import UUID
 
-from sqlalchemy import delete, select, update
-
-from shunter.admission.context import QueueContext
-from shunter.admission.hook import HookRun
-from shunter.admission.transaction import HookTransaction
 from shunter.background import Errands
+from shunter.catalog import Catalog, TrainSpec
 from shunter.errors import InvalidInput, ShunterError, Unavailable
-from shunter.presenting import present_in_process
+from shunter.hooks.context import ChildAdmission, HookContext
+from shunter.hooks.run import HookRun
+from shunter.hooks.runner import HookRunner
+from shunter.jobs import Job
 from shunter.principal import stored_principal
-from shunter.store.batcher import Batcher
+from shunter.store import Store
 from shunter.store.bell import ENDED
-from shunter.store.fragments import NOW
+from shunter.store.endings import PendingEndings
 from shunter.store.intake import KeyTaken
 from shunter.store.lookup import StoredJob
-from shunter.store.tables import endings
 from shunter.train import Backoff
 from shunter.worker.children import as_parent
-from shunter.worker.loop import Worker
 
 log = logging.getLogger("shunter.worker")
 
 _AT_ONCE = 32
 _MOST_TRIES = 20
 _BACKOFF = Backoff()
-_REST = 0.02
+_PAUSE_WHEN_NONE_IS_DUE = 0.02
 
 
 class Endings:
-    def __init__(self, worker: Worker) -> None:
-        self._worker = worker
-        self._admission = worker.admission
-        self._store = worker.store
-        self.wakeup = worker.store.bell.subscribe(ENDED)
+    def __init__(self, *arguments: Any) -> None:  # SHIM
+        if len(arguments) == 1:
+            from shunter.presenting import present_in_process
+
+            [w] = arguments
+            a = w.admission
+            arguments = (
+                w.id,
+                lambda: () if w.draining else w.trains,
+                a.catalog,
+                w.store,
+                a.hooks,
+                a,
+                present_in_process,
+            )
+        self._init(*arguments)
+
+    def _init(
+        self,
+        worker: str,
+        trains: Callable[[], Sequence[str]],
+        catalog: Catalog,
+        store: Store,
+        hooks: HookRunner,
+        admission: ChildAdmission,
+        present: Callable[[StoredJob, TrainSpec], Job],
+    ) -> None:
+        """`trains` gives the names of the trains that this process takes now."""
+        self._trains = trains
+        self._catalog = catalog
+        self._lookup = store.lookup
+        self._pending = PendingEndings(store.database, worker)
+        self._hooks = hooks
+        self._admission = admission
+        self._present = present
+        self.wakeup = store.bell.subscribe(ENDED)
         self.calls = Errands()
-        self._under_way: set[int] = set()
-        self._paid = Batcher(self._strike_off)
+        self._in_progress: dict[UUID, int] = {}  # the `seq` of each job
         self._stepping = asyncio.Lock()
 
     async def step(self) -> float | None:
@@ -46,67 +76,59 @@ class Endings:
             return await self._step()
 
     async def _step(self) -> float | None:
-        trains = [name for name in self._worker.trains if self._admission.catalog[name].has_on_end]
-        if not trains or self._worker.draining or len(self._under_way) >= _AT_ONCE:
+        specs = (self._catalog[name] for name in self._trains())
+        names = [name for spec in specs if spec.has_on_end for name in spec.names]
+        if not names or (room := _AT_ONCE - len(self._in_progress)) <= 0:
             return None
-        cut_short_by_an_outage = (endings.c.worker == self._worker.id) & endings.c.seq.not_in(list(self._under_way))
-        free = endings.c.worker.is_(None) | cut_short_by_an_outage
-        due = select(endings.c.seq).where(endings.c.train.in_(trains), endings.c.due_at <= NOW, free)
-        due = due.order_by(endings.c.due_at).limit(_AT_ONCE - len(self._under_way)).with_for_update(skip_locked=True)
-        claim = update(endings).where(endings.c.seq.in_(due)).values(worker=self._worker.id, tries=endings.c.tries + 1)
-        tries = {row.seq: row.tries for row in await self._store.database.write(claim.returning(*endings.c))}
-        if not tries:
-            await asyncio.sleep(_REST)  # every end of any job wakes this
+        if not (tries := await self._pending.claim(names, room, list(self._in_progress.values()))):
+            await asyncio.sleep(_PAUSE_WHEN_NONE_IS_DUE)  # the end of any job wakes this step
             return None
 
-        for job in await self._store.lookup.by_seqs(list(tries)):
-            self._under_way.add(job.row.seq)
-            self.calls.start(self._pay_or_put_off(job, tries[job.row.seq]))
+        for job in await self._lookup.by_seqs(list(tries)):
+            # After a failover since the claim, the `seq` may be that of another job.
+            if job.state.ended and job.row.train in names and job.row.id not in self._in_progress:
+                self._in_progress[job.row.id] = job.row.seq
+                self.calls.start(self._call_or_postpone(job, tries[job.row.seq]))
         return 0
 
-    async def _pay_or_put_off(self, job: StoredJob, tries: int) -> None:
+    async def _call_or_postpone(self, job: StoredJob, tries: int) -> None:
+        row = job.row
         try:
-            if await self._pay(job, tries):
-                await self._paid.submit(job.row.seq)
+            if tries > _MOST_TRIES:
+                log.error("on_end of %s failed %d times for job %s, and is given up.", row.train, _MOST_TRIES, row.id)
+            if tries > _MOST_TRIES or await self._call_and_commit(job):
+                await self._pending.remove(row.id)
             else:
-                later = {"worker": None, "due_at": NOW + _BACKOFF.delay(tries - 1)}
-                await self._store.database.write(update(endings).where(endings.c.seq == job.row.seq).values(later))
+                await self._pending.postpone(row.id, _BACKOFF.delay(tries - 1))
         finally:
-            self._under_way.remove(job.row.seq)
+            del self._in_progress[row.id]
             self.wakeup.set()
 
-    async def _strike_off(self, seqs: list[int]) -> list[None]:
-        await self._store.database.write(delete(endings).where(endings.c.seq.in_(seqs)))
-        return [None] * len(seqs)
-
-    async def _pay(self, job: StoredJob, tries: int) -> bool:
-        if tries > _MOST_TRIES:
-            log.error(
-                "on_end of %s failed %d times for job %s, and is given up.", job.row.train, _MOST_TRIES, job.row.id
-            )
-            return True
-        limit = self._admission.settings.max_queue_hook_duration
-        hook = HookRun(job.row.train, HookTransaction(self._store, limit), limit, "on_end")
+    async def _call_and_commit(self, job: StoredJob) -> bool:
+        row = job.row
+        hook = self._hooks.begin(row.train, "on_end", stored_principal(row.principal, row.roles))
         try:
             await hook.call(lambda: self._on_end(hook, job))
             await hook.commit()
         except (ShunterError, KeyTaken) as error:
             if not isinstance(error, Unavailable):
-                log.warning("on_end of %s will be called again for job %s.", job.row.train, job.row.id)
+                log.warning("on_end of %s will be called again for job %s.", row.train, row.id)
             return False
         finally:
             await hook.end()
         return True
 
     async def _on_end(self, hook: HookRun, stored: StoredJob) -> None:
-        row, train = stored.row, self._admission.catalog[stored.row.train]
-        job = present_in_process(stored, train)
+        row, train = stored.row, self._catalog[stored.row.train]
+        job = self._present(stored, train)
         try:
             input = train.input.load(row.input)
         except InvalidInput:
             input = None
         caller = as_parent(stored_principal(row.principal, row.roles), job.id, row.traceparent)
-        ctx = QueueContext(self._admission, hook, caller, job.id, job.requeued_from)
-        with ctx.entered(train.name):
+        with HookContext(self._admission, hook, caller, train.name, job.id, job.requeued_from) as ctx:
             async with train.built() as instance:
-                await instance.on_end(input, job, ctx)  # type: ignore[attr-defined]
+                try:
+                    await instance.on_end(input, job, ctx)  # type: ignore[attr-defined]
+                finally:
+                    hook.keep_context()

@@ -1,29 +1,44 @@
-"""The session that hooks get: a real SQLModel session that connects on first use and cannot end its transaction."""
+"""The session that hooks get: a real SQLModel session that connects on first use and cannot end its transaction.
+
+The ORM takes much memory, so this module is imported only when a session is first used.
+"""
 
 import asyncio
 import functools
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
-from contextlib import asynccontextmanager
-from typing import Any, NoReturn
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import suppress
+from contextvars import Context
+from operator import attrgetter
+from typing import Any, NoReturn, TypeVar
 
 from sqlalchemy import Connection, inspect
-from sqlalchemy.orm import SessionTransaction
+from sqlalchemy.exc import InvalidRequestError
+from sqlalchemy.orm import SessionEvents, SessionTransaction
 from sqlalchemy.orm.attributes import flag_modified
-from sqlalchemy.util import await_
+from sqlalchemy.util import await_, greenlet_spawn
 from sqlmodel import Session
 from sqlmodel.ext.asyncio.session import AsyncSession
 
 from shunter.store.open_transactions import SessionMisuse
 from shunter.store.pool import Link
+from shunter.store.user_rows import NewRows, connection_for_session, has_insert_listeners
+
+Result = TypeVar("Result")
+
+_NOT_ABOUT_WRITES = ("dispatch", "do_orm_execute", "loaded_as_persistent")
+_listeners_of = attrgetter(*(name for name in vars(SessionEvents) if name[0] != "_" and name not in _NOT_ABOUT_WRITES))
 
 
 class _SyncSession(Session):
     connect: Callable[[], Awaitable[Link]]
     misuse: SessionMisuse | None = None
     shared = False  # between tasks that run at once
+    joined: Connection | None = None
 
     def get_bind(self, *_: Any, **__: Any) -> Connection:
-        return await_(self.connect()).for_session()
+        link = await_(self.connect())
+        self.joined = self.joined or connection_for_session(link)
+        return self.joined
 
     def begin(self, nested: bool = False) -> SessionTransaction:
         return super().begin(nested=True) if nested else self._refuse("begin a transaction in")
@@ -41,6 +56,10 @@ class _SyncSession(Session):
 
     def _is_dirty(self) -> bool:
         return bool(self.new or self.dirty or self.deleted)
+
+    def prepare_commit(self) -> None:
+        """The first half of `Session.commit`: `before_commit` and the flush. SQLAlchemy has no public name for it."""
+        (self.get_transaction() or super().begin())._prepare_impl()
 
     def commit(self) -> NoReturn:
         self._refuse("commit")
@@ -81,9 +100,13 @@ class HookSession(AsyncSession):
         return self._turn.locked()
 
     @property
-    def only_added(self) -> bool:
-        """Whether all that it holds is new objects."""
-        return not self.sync_session.identity_map and not self.sync_session.deleted
+    def has_listeners(self) -> bool:
+        return any(_listeners_of(self.sync_session.dispatch))
+
+    @property
+    def lost_its_connection(self) -> bool:
+        connection = self.sync_session.joined
+        return connection is not None and (connection.invalidated or connection.closed)
 
     def add(self, instance: object, *, _warn: bool = True) -> None:
         if self._whose_turn in (None, self._user()):
@@ -95,29 +118,45 @@ class HookSession(AsyncSession):
         for instance in instances:
             self.add(instance)
 
-    async def last_flush(self) -> None:
-        """When nobody else may use the session any more."""
-        self.sync_session.shared = False
-        self._first_user = None
-        await self.flush()
-
-    def take_away(self) -> None:
-        """From now on every use raises."""
-        Session.close(self.sync_session)
-
-    @asynccontextmanager
-    async def turn(self) -> AsyncIterator[None]:
+    async def in_turn(self, use: Callable[..., Awaitable[Result]], /, *arguments: Any, **keywords: Any) -> Result:
+        """Call `use` when no other task is using the session or its connection."""
         if self._whose_turn is self._user():
-            yield
-            return
+            return await use(*arguments, **keywords)
         async with self._turn:
             self._whose_turn = asyncio.current_task()
             try:
-                yield
+                return await use(*arguments, **keywords)
             finally:
                 self._whose_turn = None
                 added, self._added_out_of_turn = self._added_out_of_turn, []
                 self.add_all(added)
+
+    def take_new_rows(self, context: Context) -> NewRows | None:
+        """Take out the added objects, so that another session can write them. None if this one must do it.
+
+        It must if it has more to write, or if a listener could tell the difference.
+        """
+        session = self.sync_session
+        if session.identity_map or session.execution_options or self.has_listeners:
+            return None
+        if any(map(has_insert_listeners, objects := list(session.new))):
+            return None
+        session.expunge_all()
+        return NewRows(objects, context)
+
+    async def prepare_commit(self, context: Context) -> None:
+        """Call `before_commit` listeners and flush. No other task may be using the session."""
+        self.sync_session.shared, self._first_user = False, None
+        await self.in_turn(greenlet_spawn, context.run, self.sync_session.prepare_commit)
+
+    async def tell_listeners(self, context: Context, *, committed: bool) -> None:
+        """End SQLAlchemy's own transaction as the real one has ended, which fires `after_commit` and the like."""
+        await greenlet_spawn(context.run, Session.commit if committed else Session.rollback, self.sync_session)
+
+    def take_away(self) -> None:
+        """From now on every use raises."""
+        with suppress(InvalidRequestError):
+            Session.close(self.sync_session)
 
     def _user(self) -> asyncio.Task[Any] | None:
         task = asyncio.current_task()
@@ -126,17 +165,16 @@ class HookSession(AsyncSession):
         return task
 
 
-def _in_turn(method: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
+def _taking_turns(method: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
     @functools.wraps(method)
-    async def in_turn(self: HookSession, *arguments: Any, **keywords: Any) -> Any:
-        async with self.turn():
-            return await method(self, *arguments, **keywords)
+    async def call(self: HookSession, *arguments: Any, **keywords: Any) -> Any:
+        return await self.in_turn(method, self, *arguments, **keywords)
 
-    return in_turn
+    return call
 
 
 for _name in (
     *("exec", "execute", "scalar", "scalars", "get", "get_one", "stream", "stream_scalars", "refresh"),
     *("delete", "delete_all", "merge", "merge_all", "flush", "connection", "run_sync"),
 ):
-    setattr(HookSession, _name, _in_turn(getattr(AsyncSession, _name)))
+    setattr(HookSession, _name, _taking_turns(getattr(AsyncSession, _name)))

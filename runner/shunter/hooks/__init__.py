@@ -1,0 +1,1 @@
+"""Runs `on_queue` and `on_end`: their context, session, transaction and time limit. Start at `runner`."""

@@ -1,0 +1,82 @@
+"""Deferred promotion: commit the job as staged, run its hook with no connection and no limit, then confirm it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from uuid import UUID
+
+from shunter.background import Errands, despite_outages
+from shunter.errors import QueuedWorkCancelled, Unavailable
+from shunter.hooks.run import HookRun, Phase, Step
+from shunter.hooks.timer import HookTimer
+from shunter.jobs import Accepted, State
+from shunter.metrics import Metrics
+from shunter.store import Store
+from shunter.store.open_transactions import refuse_second_writer
+from shunter.store.records import NewJob, Stage
+
+
+class DeferredHooks:
+    def __init__(self, store: Store, metrics: Metrics, errands: Errands, database_timeout: float) -> None:
+        self._store = store
+        self._metrics = metrics
+        self._errands = errands
+        self._database_timeout = database_timeout
+
+    async def stage_call_and_confirm(
+        self,
+        job: NewJob,
+        on_queue: Callable[[HookRun], Awaitable[None]],
+        close_services: Step | None,
+        find_earlier: Callable[[], Awaitable[Accepted | None]],
+    ) -> Accepted:
+        """`find_earlier` gives the job that has this one's idempotency key."""
+        intake, job = self._store.intake, job._replace(stage=Stage.STAGED)
+        hook = HookRun(job.train, None, None)
+        staging = confirmation = None
+
+        def confirm() -> None:
+            nonlocal confirmation
+            assert seq is not None
+            refuse_second_writer()
+            hook.confirming, confirmation = True, intake.confirm(seq, job.id)
+            self._errands.start(self._confirm_despite_outages(seq, job.id, confirmation))
+
+        async def call_hook() -> None:
+            await on_queue(hook)
+            if hook.phase is not Phase.ABANDONED and not close_services:
+                confirm()  # in the hook's own task, so that a caller who leaves from now on cannot undo the job
+
+        try:
+            while (seq := await asyncio.shield(staging := intake.add(job))) is None:
+                if earlier := await find_earlier():
+                    return earlier
+            with HookTimer(self._metrics, job.train):
+                await hook.call(call_hook)
+                if close_services:
+                    await close_services()
+                    confirm()
+        except BaseException as error:
+            if staging and not hook.confirming:
+                removal = self._errands.start(self._unstage(job.id, staging))
+                if isinstance(error, Exception) and not isinstance(error, Unavailable):
+                    await asyncio.wait([removal], timeout=self._database_timeout)
+            raise
+
+        assert confirmation
+        if await asyncio.shield(confirmation):
+            return Accepted(job.id, State.QUEUED)
+        found = await self._store.lookup.by_id(job.id)
+        if found is None or found.state == State.CANCELLED:
+            detail = f"The enqueue was refused: job {job.id} was cancelled while it was staged."
+            raise QueuedWorkCancelled(detail, job_id=job.id)
+        return Accepted(job.id, found.state)  # the sweep promoted it
+
+    async def _unstage(self, job_id: UUID, staging: asyncio.Future[int | None]) -> None:
+        await asyncio.gather(staging, return_exceptions=True)  # the job may not have been committed yet
+        await despite_outages(lambda: self._store.lifecycle.discard_staged(job_id))
+
+    async def _confirm_despite_outages(self, seq: int, job_id: UUID, first_try: asyncio.Future[bool]) -> None:
+        try:
+            await first_try
+        except Unavailable:
+            await despite_outages(lambda: self._store.intake.confirm(seq, job_id))

@@ -1,0 +1,241 @@
+"""What a hook, and the enqueues inside it, write together. It opens only when a hook first needs the database."""
+
+import logging
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from contextvars import Context, copy_context
+from typing import TYPE_CHECKING
+
+from shunter.errors import Unavailable
+from shunter.hooks.batch_order import BatchPosition
+from shunter.hooks.connections import PoolShare
+from shunter.store import Store
+from shunter.store.database import Database
+from shunter.store.intake import Intake, KeyTaken
+from shunter.store.open_transactions import SessionMisuse, open_transactions, refuse_second_writer
+from shunter.store.pool import Deadline, Link, Pool
+from shunter.store.records import NewJob
+
+if TYPE_CHECKING:
+    from shunter.hooks.session import HookSession
+    from shunter.store.user_rows import NewRows
+
+log = logging.getLogger("shunter.admission")
+
+
+class HookTransaction:
+    """To commit it, call `try_group_commit`, and if that gives False, `prepare` and `commit`. Always call `end`."""
+
+    # Defaults live on the class, so that a hook pays only for what it uses.
+    committed = False
+    context: Context | None = None  # in which listeners and column defaults run; by default, the committer's
+    _session: "HookSession | None" = None
+    _link: Link | None = None
+    _ended = False
+    _waiting_since: float | None = None
+    _waited = 0.0
+
+    def __init__(
+        self,
+        database: Database,
+        intake: Intake,
+        pool: Pool,
+        share: Callable[[], PoolShare] | None = None,
+        time_limit: float | None = None,
+        position: BatchPosition | None = None,
+    ) -> None:
+        self._intake = intake
+        self._pool = pool
+        self._single_writer = database.single_writer
+        self._share = share
+        self._lender: Pool | PoolShare = pool
+        self._idle_limit = time_limit and time_limit + database.timeout
+        self._position = position
+
+    @property
+    def session(self) -> "HookSession":
+        if self._session is None:
+            from shunter.hooks.session import HookSession
+
+            self._session = HookSession(self.connect)
+        return self._session
+
+    @property
+    def time_waiting_for_others(self) -> float:
+        """For SQLite's one write lock, or for earlier items of a batch. It does not count against the time limit."""
+        return self._waited + (time.monotonic() - self._waiting_since if self._waiting_since else 0)
+
+    @property
+    def holds_the_only_write_lock(self) -> bool:
+        return self._link is not None and self._single_writer
+
+    async def connect(self) -> Link:
+        if self._link is None and not self._ended:
+            refuse_second_writer()
+            if self._position:
+                with self._waiting_for_others(True):
+                    await self._position.wait_for_earlier_items()
+            with self._waiting_for_others(self._single_writer):
+                await self._open()
+        if self._link is None or self._ended:
+            raise SessionMisuse("This session's transaction is over.")
+        return self._link
+
+    def check_session(self) -> None:
+        if self._session and self._session.sync_session.misuse:
+            raise self._session.sync_session.misuse
+        if self._session and self._session.busy:
+            raise SessionMisuse("The hook returned while a task of its own was still using ctx.session.")
+
+    def raise_if_outage(self, error: BaseException) -> None:
+        if self._link:
+            self._sever_if_lost(self._link)
+            self._pool.raise_if_outage(self._link, error)
+
+    async def try_group_commit(self, new: Sequence[NewJob]) -> bool:
+        """A hook that never used the database, or only added objects, needs no transaction of its own."""
+        rows = None
+        if self._link or (self._session and (rows := self._session.take_new_rows(self._user_context())) is None):
+            return False
+        try:
+            await self._join_group_commit(new, rows if rows and rows.objects else None)
+        except (Unavailable, KeyTaken):
+            raise
+        except Exception:
+            if not (rows and rows.objects):
+                raise
+            self.session.add_all(rows.objects)  # it may only have had to wait for a lock, which it can do alone
+            return False
+        return True
+
+    async def prepare(self) -> None:
+        """All of the commit that runs the user's code."""
+        if not self.session.is_active or (self._link and not self._link.in_transaction):
+            raise SessionMisuse("The session's transaction was ended, or rolled back by an error that was caught.")
+        await self.session.prepare_commit(self._user_context())
+
+    async def commit(self, new: Sequence[NewJob]) -> None:
+        if (link := self._link) is None:
+            await self._join_group_commit(new, None)
+            return
+        timeout = self._pool.timeout
+        try:
+            with Deadline(link, timeout):
+                if timeout and any(job.idempotency_key for job in new):
+                    await link.limit_idling(timeout)  # other replicas' group commits may have to wait for these keys
+                await self._intake.write(link, new)
+                await link.commit_and_reset()
+        except Exception as error:
+            self.raise_if_outage(error)
+            raise
+        except BaseException:
+            link.sever()
+            raise
+        self.committed, self._link = True, None
+        self._lender.release(link)
+        self._intake.count_and_notify(new)
+
+    async def end(self, *, abandoned: bool = False) -> None:
+        """Roll back whatever is not committed. Raises what an `after_commit` listener raises.
+
+        The connection is reused only if nothing can still be using it.
+        """
+        self._ended = True
+        link, self._link = self._link, None
+        abandoned = abandoned or bool(self._session and self._session.busy)
+        try:
+            if link:
+                self._sever_if_lost(link)
+                if abandoned:
+                    link.sever()
+                elif link.in_transaction:
+                    await self._pool.roll_back(link)
+            if not abandoned:
+                await self.close_session()
+        finally:
+            if link:
+                self._lender.release(link)
+
+    async def close_session(self) -> None:
+        """`end` does this, unless a task may still be using the session."""
+        if (session := self._session) is None:
+            return
+        try:
+            if session.has_listeners:
+                await session.tell_listeners(self._user_context(), committed=self.committed)
+        except Exception:
+            if self.committed:
+                raise
+            log.warning("A session's rollback listener raised.", exc_info=True)  # the first error is what matters
+        finally:
+            session.take_away()
+
+    def _user_context(self) -> Context:
+        return copy_context() if self.context is None else self.context
+
+    async def _join_group_commit(self, new: Sequence[NewJob], rows: "NewRows | None") -> None:
+        refuse_second_writer()
+        order = await self._position.join_group_commit() if self._position else None
+        if not (order and await self._intake.add_in_order(new, rows, order)):
+            if self._position:
+                await self._position.wait_for_earlier_items()
+            await self._intake.add_together(new, rows)
+        self.committed = True
+
+    async def _open(self) -> None:
+        if self._share:
+            self._lender = self._share()
+        link = await self._lender.acquire()
+        try:
+            with Deadline(link, self._pool.timeout):
+                await link.begin(idle_limit=self._idle_limit)
+            if not self._ended:
+                self._link = link
+        except Exception as error:
+            self._pool.raise_if_outage(link, error)
+            raise
+        finally:
+            if self._link is not link:
+                link.sever()
+                self._lender.release(link)
+
+    def _sever_if_lost(self, link: Link) -> None:
+        if self._session and self._session.lost_its_connection:
+            link.sever()
+
+    @contextmanager
+    def _waiting_for_others(self, applies: bool) -> Iterator[None]:
+        self._waiting_since = time.monotonic() if applies else None
+        try:
+            yield
+        finally:
+            self._waited, self._waiting_since = self.time_waiting_for_others, None
+
+
+@contextmanager
+def noted_as_open(transaction: HookTransaction) -> Iterator[None]:
+    """Have `refuse_second_writer` look at this transaction too."""
+    open_transactions.set((*open_transactions.get(), transaction))
+    try:
+        yield
+    finally:  # not `reset`: a service or a fixture may end in another context
+        open_transactions.set(tuple(one for one in open_transactions.get() if one is not transaction))
+
+
+@asynccontextmanager
+async def own_session(store: Store) -> AsyncIterator["HookSession"]:
+    """A session outside any hook. It commits when the block ends without raising."""
+    transaction = HookTransaction(store.database, store.intake, store.database.sessions)
+    try:
+        with noted_as_open(transaction):
+            yield transaction.session
+            transaction.check_session()
+            if not await transaction.try_group_commit(()):
+                await transaction.prepare()
+                await transaction.commit(())
+    except Exception as error:
+        transaction.raise_if_outage(error)
+        raise
+    finally:
+        await transaction.end()
