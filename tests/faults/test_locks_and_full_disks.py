@@ -195,10 +195,9 @@ async def test_a_limit_on_the_size_of_sqlites_files(scene, sqlite_url, caplog):
 
 @pytest.mark.slow
 async def test_a_lock_that_stops_only_claims_is_noticed_too(scene, postgres_url):
-    async with scene.observer(postgres_url, database_timeout=1) as app:
-        async with connected(postgres_url) as other, other.transaction():
-            await other.execute("LOCK TABLE shunter_trains")
-            await assert_reported(app, "locked")
+    async with scene.observer(postgres_url, database_timeout=1) as app, connected(postgres_url) as other:
+        await other.execute("BEGIN; LOCK TABLE shunter_trains")
+        await assert_reported(app, "locked")
 
 
 @pytest.mark.slow

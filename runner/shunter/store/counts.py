@@ -89,7 +89,8 @@ async def count_jobs(database: Database, *, may_take_long: bool) -> dict[str, Tr
         recent_starts[own_names.get(name, name)] += rule.recent_starts
     for name, count in counts.items():
         running, room = count.depth["running"] - direct_runs[name], math.inf
-        if rule := rules.get(name):
+        if name in rules:
+            rule = rules[name]
             by_concurrency = None if rule.max_running is None else rule.max_running - running
             by_rate = None if rule.rate_count is None else rule.rate_count - recent_starts[name]
             limits = (0 if rule.paused else math.inf, by_concurrency, by_rate)
