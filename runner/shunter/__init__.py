@@ -4,9 +4,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from shunter.admission.context import QueueContext as QueueContext
-    from shunter.admission.context import enqueue_session as enqueue_session
-    from shunter.admission.options import Item as Item
     from shunter.app import App as App
     from shunter.errors import Refused as Refused
     from shunter.errors import ShunterError as ShunterError
@@ -14,12 +11,15 @@ if TYPE_CHECKING:
     from shunter.execution.context import RunContext as RunContext
     from shunter.execution.context import SyncRunContext as SyncRunContext
     from shunter.execution.remote import Remote as Remote
+    from shunter.hooks.context import enqueue_session as enqueue_session
     from shunter.jobs import Accepted as Accepted
     from shunter.jobs import Job as Job
     from shunter.jobs import State as State
+    from shunter.options import Item as Item
     from shunter.principal import Authenticator as Authenticator
     from shunter.principal import Principal as Principal
     from shunter.principal import trusted as trusted
+    from shunter.queue_context import QueueContext as QueueContext
     from shunter.settings import Settings as Settings
     from shunter.train import Backoff as Backoff
     from shunter.train import Inject as Inject
@@ -28,8 +28,9 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `shunter --help` does not load SQLAlchemy.
 _HOMES = {
-    "admission.context": ("QueueContext", "enqueue_session"),
-    "admission.options": ("Item",),
+    "hooks.context": ("enqueue_session",),
+    "queue_context": ("QueueContext",),
+    "options": ("Item",),
     "app": ("App",),
     "errors": ("Refused", "ShunterError"),
     "execution.bus": ("TrainBus",),

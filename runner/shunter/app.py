@@ -7,18 +7,17 @@ from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
-from shunter.admission.batch import enqueue_batch
-from shunter.admission.context import QueueContext, current_hook
 from shunter.admission.draft import read
-from shunter.admission.options import DEFAULT_OPTIONS, EnqueueOptions, read_items, read_options
-from shunter.admission.transaction import own_session, refuse_second_writer
 from shunter.callbacks import check_callback, run_callback
 from shunter.catalog import Catalog
 from shunter.durations import Duration, in_seconds
 from shunter.errors import ConfigurationError, NoDatabase
 from shunter.execution.bus import TrainBus
+from shunter.hooks.context import HookContext, current_hook
+from shunter.hooks.transaction import own_session
 from shunter.jobs import Accepted, Job, all_accepted
 from shunter.logs import protect_loggers
+from shunter.options import DEFAULT_OPTIONS, EnqueueOptions, read_items, read_options
 from shunter.permissions import require_operator
 from shunter.presenting import present_in_process
 from shunter.principal import Authenticator, Caller, Principal, current_trust
@@ -28,6 +27,7 @@ from shunter.services import Services
 from shunter.settings import Settings
 from shunter.store import database_for
 from shunter.store.lookup import StoredJob
+from shunter.store.open_transactions import refuse_second_writer
 from shunter.store.records import Origin
 from shunter.store.schema import migrate
 from shunter.train import TrainName, TrainOptions
@@ -208,7 +208,7 @@ class App:
             admission, caller = self.runtime.admission, _writer(principal)
             with admission.counting_refusals(train):
                 spec = await admission.find(train, caller)
-                return all_accepted(await enqueue_batch(admission, spec, read_items(inputs, options), caller))
+                return all_accepted(await admission.enqueue_batch(spec, read_items(inputs, options), caller))
 
         return self._loop.call(enqueue())
 
@@ -283,7 +283,7 @@ class App:
     def _shown(self, job: StoredJob, viewer: Principal | None) -> Job:
         return present_in_process(job, self.trains.get(job.row.train), viewer)
 
-    def _enclosing_hook(self) -> QueueContext | None:
+    def _enclosing_hook(self) -> HookContext | None:
         """The hook that this call is part of.
 
         A task that a hook started stays part of it if the hook fails, so that its enqueues are refused. Once the hook

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from shunter.durations import Duration, in_seconds
 from shunter.principal import Principal
+from shunter.queue_context import QueueContext
 
 In = TypeVar("In", bound=BaseModel)
 Out = TypeVar("Out")
@@ -49,11 +50,8 @@ class Train(Generic[In, Out]):
         """Jobs with the same key run one at a time, in order, across all trains."""
         return None
 
-    async def on_queue(self, input: In, ctx: Any) -> None:
-        """Runs before the job exists. What it writes through `ctx.session` commits with the job, or not at all.
-
-        `ctx` is a `shunter.QueueContext`.
-        """
+    async def on_queue(self, input: In, ctx: QueueContext) -> None:
+        """Runs before the job exists. What it writes through `ctx.session` commits with the job, or not at all."""
 
 
 @dataclass(frozen=True, init=False)
