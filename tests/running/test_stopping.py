@@ -9,7 +9,7 @@ import pytest
 
 from shunter import RunContext, SyncRunContext
 from shunter.errors import InvalidState, JobCancelled, TrainTimeout
-from shunter.worker import attempt
+from shunter.execution import run
 from tests.running.support import Keyed, Note, ended, for_ever, job_once, outcomes, running, settle
 from tests.support.waiting import eventually, wait_for
 
@@ -45,7 +45,7 @@ async def test_a_train_that_swallows_its_timeout_still_fails(app):
 
 
 async def test_a_train_that_swallows_a_cancellation_and_goes_on_is_cancelled_again(app, monkeypatch):
-    monkeypatch.setattr(attempt, "_CANCEL_AGAIN_AFTER", 0.05)
+    monkeypatch.setattr(run, "CANCEL_AGAIN_AFTER", 0.05)
 
     @app.train("deaf", timeout=0.05)
     async def deaf() -> None:
