@@ -14,6 +14,7 @@ from shunter.store import tables
 from shunter.store.declarations import Declaration, DeclaredTrain, LiveDeclarations, TrainRules
 from shunter.store.members import Member
 from shunter.store.trains import agreed_trains, strictest
+from shunter.testing import sandbox
 from tests.support.waiting import eventually
 
 
@@ -175,3 +176,12 @@ async def test_a_model_is_in_use_while_a_process_has_it_and_for_an_hour_after_it
             update(tables.models).values(accepted_at=tables.models.c.accepted_at - 3601)
         )
         assert await unused(busy)
+
+
+async def test_a_sandbox_drains_the_jobs_of_a_former_name_under_the_trains_rate(make_app, database_url):
+    async with with_train(make_app()).running(worker=False) as old:
+        await old.enqueue_many("mail", [{}] * 2)
+    async with sandbox(app := renamed(make_app(), rate=(1, 3600)), database_url=database_url) as queue:
+        await app.enqueue("mail.send")
+        await queue.drain(timeout=10)
+        assert [job.state for job in await queue.jobs("mail.send")] == ["failed"] * 3
