@@ -7,16 +7,11 @@ from uuid import UUID
 
 import msgspec
 
-from shunter.admission.batch import admit_in_order
-from shunter.admission.draft import Draft
 from shunter.admission.enqueue import Admission
-from shunter.admission.pace import Pace
-from shunter.admission.requeue import successor_of
 from shunter.background import ShuttingDown
 from shunter.catalog import Catalog
 from shunter.errors import InvalidRequest, InvalidState, JobNotFound, ShunterError, Unavailable
 from shunter.jobs import Job, JobFilter, JobPage, State
-from shunter.metrics import Metrics
 from shunter.permissions import owner_to_match
 from shunter.permissions import require_operator as require_operator
 from shunter.presenting import present
@@ -57,14 +52,11 @@ class BulkResult:
 
 
 class Operations:
-    def __init__(
-        self, catalog: Catalog, store: Store, metrics: Metrics, waiters: Waiters, admission: Admission
-    ) -> None:
+    def __init__(self, catalog: Catalog, store: Store, waiters: Waiters, admission: Admission) -> None:
         self._catalog = catalog
         self._lookup = store.lookup
         self._lifecycle = store.lifecycle
         self._trains = store.trains
-        self._metrics = metrics
         self._waiters = waiters
         self._admission = admission  # a requeue is admitted as any new job is
 
@@ -119,8 +111,7 @@ class Operations:
         """Gives the successor."""
         job = await self.find(job_id, caller)
         if (successor := job.row.requeued_as) is None:
-            with self._admission.counting_refusals(job.row.train):
-                successor = (await self._admission.admit(await successor_of(self._admission, job, caller))).id
+            successor = (await self._admission.requeue(job, caller)).id
         if job.row.stage is not None:
             await self._lifecycle.free_closed_holds()  # in case the successor has another subject
         if found := await self._lookup.by_id(successor):
@@ -158,18 +149,9 @@ class Operations:
         return result
 
     async def _requeue_in_order(self, jobs: list[StoredJob], caller: Caller, result: BulkResult) -> None:
-        drafts: list[Draft] = []
-        pace = Pace()
-        for job in jobs:
-            await pace.give_way()
-            try:
-                drafts.append(pace.lighten(await successor_of(self._admission, job, caller)))
-            except ShunterError as refusal:
-                self._metrics.count_refusal(self._catalog.name_of(job.row.train), refusal)
-                result.add_refusal(job.row.id, refusal)
-        for draft, answer in zip(drafts, await admit_in_order(self._admission, drafts), strict=True):
+        for job, answer in zip(jobs, await self._admission.requeue_batch(jobs, caller), strict=True):
             if isinstance(answer, ShunterError):
-                result.add_refusal(draft.job.requeued_from or draft.job.id, answer)
+                result.add_refusal(job.row.id, answer)
             else:
                 result.changed += 1
 

@@ -18,6 +18,7 @@ from shunter.errors import Unavailable
 from shunter.execution.bus import TrainBus
 from shunter.metrics import Metrics, gauge
 from shunter.operations import Operations
+from shunter.presenting import present_in_process
 from shunter.schedules.firing import Schedules
 from shunter.schedules.timetable import Timetable
 from shunter.settings import Settings
@@ -64,11 +65,21 @@ class Runtime:
         self._declaration = Declaration(tuple(map(_declaration_of, catalog.values())), self.schedules.declared)
         self.model_use = model_use.ModelUseRecorder(self.store.models, self._declaration.trains, self.metrics.enqueued)
         self.worker = worker_type(process, trains, self.admission, self.schedules, bus, self.errands)
-        self.direct = DirectRuns(self.admission, self.worker, self.waiters, self.errands, self.shutdown)
-        self.operations = Operations(catalog, self.store, self.metrics, self.waiters, self.admission)
+        self.direct = DirectRuns(
+            settings,
+            self.store.lookup,
+            self.admission.keys,
+            self.worker.run_direct,
+            self.waiters.until_ended,
+            self.errands,
+            self.shutdown,
+        )
+        self.operations = Operations(catalog, self.store, self.waiters, self.admission)
         self.census = Census(self.store, catalog, self.errands)
         self.throughput = throughput.Throughput(database, self.metrics)
-        self.endings = endings_type(self.worker)
+        self.endings = endings_type(
+            process, self._trains_taken, catalog, self.store, self.admission.hooks, self.admission, present_in_process
+        )
         self.services = self._services()
         self.metrics.gauges += [self.census.gauges, self._gauges, database.health.gauges]
         self._draining: asyncio.Task[None] | None = None
@@ -131,6 +142,9 @@ class Runtime:
             self.worker.draining = True
             self._draining = asyncio.create_task(self.worker.drain())
         return self._draining
+
+    def _trains_taken(self) -> Sequence[str]:
+        return () if self.worker.draining else self.worker.trains
 
     def _services(self) -> list[Service]:
         store, settings, worker, poll = self.store, self.settings, self.worker, self.settings.poll_interval

@@ -36,7 +36,7 @@ async def test_sigterm_answers_a_long_poll_and_lets_running_jobs_finish(scene, s
         assert await exit_code(server) == 0
     async with scene.observer(sqlite_url) as app:
         assert outcomes(await app.job(UUID(location.rpartition("/")[2]))) == ["succeeded"]
-        assert len(await app.runtime.store.cluster.members()) == 1
+        assert len(await app.runtime.store.members.all()) == 1
 
 
 async def test_a_request_that_outlasts_the_grace_is_told_to_try_again_and_leaves_no_job(start, sqlite_url):

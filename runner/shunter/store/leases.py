@@ -59,7 +59,7 @@ class RowLeases(Leases):
         counted_from = func.greatest(workers.c.renewed_at, func.date_part("epoch", func.pg_postmaster_start_time()))
         async with self._database.reads.borrow() as link:
             rows = await link.sql.execute(select(*workers.c["id", "lease", "renewed_at"], counted_from))
-            return [Renewal(*row) for row in rows], (await link.sql.execute(select(NOW))).scalar_one()
+            return [Renewal._make(row) for row in rows], (await link.sql.execute(select(NOW))).scalar_one()
 
     async def end_unless_renewed(self, link: Link, renewal: Renewal) -> bool:
         ending = delete(workers).where(workers.c.id == renewal.worker, workers.c.renewed_at == renewal.renewed_at)

@@ -69,7 +69,7 @@ def agreed_trains(stored: Mapping[str, StoredTrain], live: LiveDeclarations) -> 
     renames |= {(name, new) for name, one in stored.items() if (new := one.renamed_to) and new not in declared_rules}
     former_names = {old for old, _ in renames}
 
-    agreed = {}
+    agreed: dict[str, StoredTrain] = {}
     for names in _groups({*stored, *declared_rules}, renames):
         before = {name: stored[name] for name in names if name in stored}
         rules = [one for name in names for one in declared_rules.get(name, ())]

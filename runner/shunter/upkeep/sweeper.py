@@ -40,7 +40,7 @@ class Sweeper:
 
     async def _sweep(self, stale: Sequence[AnyRow]) -> int:
         if self._promotes:
-            swept = sum(await asyncio.gather(*(self._store.intake.confirm(job.seq) for job in stale)))
+            swept = sum(await asyncio.gather(*(self._store.intake.confirm(job.seq, job.id) for job in stale)))
         else:
             swept = len(await self._store.lifecycle.settle([verdict_on(job, Action.CANCELLED) for job in stale]))
         if swept:
