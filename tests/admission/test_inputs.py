@@ -5,12 +5,11 @@ from decimal import Decimal
 from uuid import UUID, uuid4
 
 from pydantic import BaseModel, Field, SecretStr, field_validator
-from sqlalchemy import delete
 
 from shunter import Train
-from shunter.store import tables
 from tests.support.hooks import drain, jobs
 from tests.support.wire import problem
+from tests.upgrades.test_model_versions import let_two_hours_pass
 
 
 class Address(BaseModel):
@@ -145,7 +144,7 @@ async def test_input_that_no_longer_fits_fails_without_a_retry_and_can_be_requeu
     async with release(Old) as app:
         accepted = await app.enqueue("greet", {"name": "Ada", "pin": "1815"})
     async with release(Broken) as app:
-        await app.runtime.store.database.write(delete(tables.models))  # as if the old model were long out of use
+        await let_two_hours_pass(app)
         await drain(app)
         job = await app.job(accepted.id)
         assert (job.error.code, job.attempt, job.input["pin"]) == ("input_incompatible", 1, "*" * 10)

@@ -13,6 +13,7 @@ from shunter.upkeep.sweeper import Sweeper
 from shunter.worker import endings
 from tests.running.support import Note, ended, for_ever, running
 from tests.support.waiting import eventually
+from tests.upgrades.test_model_versions import let_two_hours_pass
 
 
 class Watched(Train):
@@ -110,7 +111,7 @@ async def test_on_end_gets_no_input_where_the_stored_one_no_longer_fits(make_app
     async with old.running(worker=False):
         job = await old.enqueue("watched", {"text": 1})
     async with new.running(worker=False):
-        await new.runtime.store.database.write(delete(tables.models))  # as if the old model were long out of use
+        await let_two_hours_pass(new)
     async with new.running():
         assert await call_for(calls, job) == (None, "failed", "input_incompatible", None)
 

@@ -46,6 +46,7 @@ class Admission:
         self.settings = settings
         self.store = store
         self.metrics = metrics
+        self.lookup = store.lookup
         self.keys = IdempotencyKeys(store, errands, shutdown)
         self.hooks = HookRunner(store.database, store.intake, metrics, settings.max_queue_hook_duration)
         self._deferred = DeferredHooks(store, metrics, errands, settings.database_timeout)
