@@ -9,7 +9,6 @@ from contextlib import suppress
 import msgspec
 from pydantic import BaseModel
 
-from shunter.admission.options import Options
 from shunter.codec import to_json
 from shunter.codec.flatten import within
 from shunter.codec.syntax import decode_exactly
@@ -17,6 +16,7 @@ from shunter.codec.wire import to_json_without_generated
 from shunter.codec.writing.unions import unions_in
 from shunter.errors import InvalidInput
 from shunter.execution.run import Child, Run
+from shunter.options import Options
 from shunter.train import TrainName
 
 

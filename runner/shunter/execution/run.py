@@ -11,11 +11,11 @@ from enum import Enum, auto
 from typing import Any, NamedTuple, Protocol
 from uuid import UUID
 
-from shunter.admission.options import Options
 from shunter.catalog import TrainSpec
 from shunter.errors import ShunterError
 from shunter.execution.failure import Failure
 from shunter.jobs import Accepted, new_job_id
+from shunter.options import Options
 from shunter.principal import Principal
 from shunter.train import TrainName
 

@@ -5,14 +5,15 @@ from collections.abc import Sequence
 from functools import partial
 from uuid import UUID
 
-from shunter.admission.batch import Result, enqueue_batch
+from shunter.admission.batch import Result
 from shunter.admission.draft import key_digest
 from shunter.admission.enqueue import Admission
-from shunter.admission.options import Options
 from shunter.background import despite_outages
+from shunter.catalog import TrainSpec
 from shunter.errors import IdempotencyConflict, Unavailable
 from shunter.execution.run import Child
 from shunter.jobs import Accepted
+from shunter.options import Options
 from shunter.principal import Caller, Principal, TrustedScope
 from shunter.train import TrainName
 
@@ -25,26 +26,25 @@ async def enqueue_children(
         spec = await admission.find(train, caller)
     items = [(child.input, child.options) for child in children]
     if caller.principal and any(child.key_in_0_1 for child in children):
-        options = await asyncio.gather(
-            *map(partial(_options_after_0_1, admission, caller.principal, spec.name), children)
-        )
+        options = await asyncio.gather(*map(partial(_options_after_0_1, admission, caller.principal, spec), children))
         items = [(child.input, own) for child, own in zip(children, options, strict=True)]
 
-    results = await enqueue_batch(admission, spec, items, caller)
+    results = await admission.enqueue_batch(spec, items, caller)
     for position, result in enumerate(results):
         if isinstance(result, Unavailable):
             raise Unavailable
         # A generated key covers the whole input but its generated defaults, so the earlier job is the same child.
         if isinstance(result, IdempotencyConflict) and children[position].has_generated_key and result.job_id:
-            earlier = await admission.store.lookup.by_id(result.job_id)
+            earlier = await admission.lookup.by_id(result.job_id)
             results[position] = Accepted(result.job_id, earlier.state) if earlier else result
     return results
 
 
-async def _options_after_0_1(admission: Admission, owner: Principal, train: str, child: Child) -> Options:
+async def _options_after_0_1(admission: Admission, owner: Principal, train: TrainSpec, child: Child) -> Options:
     """A child that an attempt on 0.1.0 has made keeps the key that it was given then."""
-    if child.key_in_0_1 and await admission.store.lookup.by_key(key_digest(owner.id, train, child.key_in_0_1)):
-        return child.options._replace(idempotency_key=child.key_in_0_1)
+    for name in train.names:
+        if child.key_in_0_1 and await admission.lookup.by_key(key_digest(owner.id, name, child.key_in_0_1)):
+            return child.options._replace(idempotency_key=child.key_in_0_1)
     return child.options
 
 
