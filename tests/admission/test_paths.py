@@ -256,3 +256,18 @@ async def test_an_idle_principal_costs_no_memory(limited):
     async with app.running():
         await asyncio.gather(*(app.run("free", principal=Principal(f"jwt:{n // 2}")) for n in range(100)))
         assert len(app.runtime.direct.limits.semaphores) == 0
+
+
+async def test_run_now_of_a_keyed_train_waits_for_the_running_job_and_goes_ahead_of_the_rest(app):
+    train(app, "keyed", keyed=True, work=(gate := Gate()))
+    async with app.running():
+        await app.enqueue("keyed", {"text": "running", "subject": "s"})
+        running = await gate.reached()
+        last = await app.enqueue("keyed", {"text": "queued", "subject": "s"}, priority=31)
+        with trusted("a test"):
+            urgent = await app.run_now("keyed", {"text": "urgent", "subject": "s"})
+        await ended(app, await app.enqueue("plain", {"text": "beside"}))
+        assert (gate.waiting, (await app.job(urgent.id)).waiting_on) == (1, running)
+        gate.open()
+        await ended(app, last)
+    assert app.ran == ["running", "beside", "urgent", "queued"]
