@@ -87,8 +87,17 @@ async def assert_recovers(app, caplog, cause):
     assert len(errors) == 1 and cause in errors[0], errors
 
 
+async def assert_survives_filling(disk, app, caplog):
+    with filled(disk):
+        await eventually(lambda: refused(app))
+        with pytest.raises(Unavailable):
+            await app.runtime.store.database.check_health()
+        await assert_reported(app, "full")
+    await assert_recovers(app, caplog, "disk is full")
+
+
 @pytest.mark.slow
-async def test_another_clients_lock(scene, database_url, caplog):
+async def test_another_clients_lock_fails_callers_and_readiness_until_it_is_gone(scene, database_url, caplog):
     async with scene.app(database_url, database_timeout=2).running() as app:
         async with locked(database_url):
             assert all(await asyncio.gather(*(refused(app, train) for train in ("plain", "hooked") * 10)))
@@ -169,19 +178,14 @@ async def test_sqlites_writers_wait_for_shunters_own_until_it_is_past_its_limit(
 
 
 @pytest.mark.slow
-async def test_a_full_disk_under_sqlite(scene, caplog):
+async def test_a_full_disk_under_sqlite_is_reported_until_there_is_room(scene, caplog):
     with small_disk(16) as disk:
         async with scene.app(f"sqlite:///{disk}/shunter.db").running() as app:
-            with filled(disk):
-                await eventually(lambda: refused(app))
-                with pytest.raises(Unavailable):
-                    await app.runtime.store.database.check_health()
-                await assert_reported(app, "full")
-            await assert_recovers(app, caplog, "disk is full")
+            await assert_survives_filling(disk, app, caplog)
 
 
 @pytest.mark.slow
-async def test_a_limit_on_the_size_of_sqlites_files(scene, sqlite_url, caplog):
+async def test_a_limit_on_the_size_of_sqlites_files_is_reported_until_it_is_lifted(scene, sqlite_url, caplog):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     async with scene.app(sqlite_url).running() as app:
         resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, limits[1]))
@@ -201,7 +205,7 @@ async def test_a_lock_that_stops_only_claims_is_noticed_too(scene, postgres_url)
 
 
 @pytest.mark.slow
-async def test_a_full_disk_under_postgres(scene, caplog):
+async def test_a_full_disk_under_postgres_is_reported_until_there_is_room(scene, caplog):
     if not server_binaries():
         missing("A Postgres server of the tests' own")
     with small_disk(32) as disk, Cluster(fsync="off") as cluster:
@@ -211,12 +215,7 @@ async def test_a_full_disk_under_postgres(scene, caplog):
             await admin.execute(f"CREATE TABLESPACE small LOCATION '{disk}'")
             await admin.execute("CREATE DATABASE jobs TABLESPACE small")
         async with scene.app(cluster.url("jobs")).running() as app:
-            with filled(disk):
-                await eventually(lambda: refused(app))
-                with pytest.raises(Unavailable):
-                    await app.runtime.store.database.check_health()
-                await assert_reported(app, "full")
-            await assert_recovers(app, caplog, "disk is full")
+            await assert_survives_filling(disk, app, caplog)
 
 
 def test_an_old_sqlite_is_refused_by_its_version(sqlite_url, monkeypatch):

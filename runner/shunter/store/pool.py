@@ -12,8 +12,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import Connection
-
 from shunter.errors import Unavailable
 from shunter.store.health import Fault, Health
 
@@ -66,14 +64,6 @@ class Link(ABC):
 
     def on_release(self) -> None:  # noqa: B027
         """Called when it goes back to its pool, outside any transaction."""
-
-    def for_session(self) -> Connection:
-        """The connection for a session to join. SQLAlchemy takes it for begun, so the session cannot commit it."""
-        connection = self.sql.sync_connection
-        assert connection is not None
-        if not connection.in_transaction():  # a failed flush ends SQLAlchemy's transaction
-            connection.begin()
-        return connection
 
     async def commit(self) -> None:
         await self.driver.execute("COMMIT")
