@@ -57,6 +57,12 @@ class Bench:
         return not (await self.exchange([self.verdict(job, action, **fields)], 0)).stale
 
 
+async def settle_and_claim(bench, link, verdicts, slots):
+    """On Postgres, an exchange that is left to the link's transaction to commit. Gives the claimed jobs' `seq`."""
+    call = f"SELECT claimed FROM {bench.database.queue.routine('settle_and_claim')}($1, 'w', $2, $3, true, NULL, NULL)"
+    return [job["seq"] for job in await link.driver.fetchval(call, verdicts, bench.trains, slots) or ()]
+
+
 @pytest.fixture
 async def bench(database_url):
     bench = Bench(database_url)

@@ -12,7 +12,7 @@ from shunter.jobs import new_job_id
 from shunter.store.fragments import MADE_DUE_AT_ONCE
 from shunter.store.records import Action, Stage
 from shunter.store.tables import queue
-from tests.store.conftest import Bench
+from tests.store.conftest import Bench, settle_and_claim
 from tests.support.waiting import eventually
 
 on_postgres = pytest.mark.parametrize("database_url", ["postgres"], indirect=True)
@@ -21,14 +21,8 @@ on_postgres = pytest.mark.parametrize("database_url", ["postgres"], indirect=Tru
 @asynccontextmanager
 async def uncommitted(bench, *, verdicts=(), slots=0):
     """Verdicts and a claim whose commit is still waiting for the disk. Yields the claimed jobs' `seq`."""
-    routine = bench.database.queue.routine
     async with bench.database.hooks.borrow(transaction=True) as link:
-        if verdicts:
-            settle = f"SELECT {routine('unpark')}(freed_subjects, true) FROM {routine('settle')}($1)"
-            await link.driver.execute(settle, verdicts)
-        claim = f"SELECT claimed FROM {routine('claim')}('slow', $1, NULL, NULL, $2, true)"
-        claimed = await link.driver.fetchval(claim, bench.trains, slots) if slots else ()
-        yield [job["seq"] for job in claimed or ()]
+        yield await settle_and_claim(bench, link, verdicts, slots)
 
 
 async def a_statement_waits(bench):

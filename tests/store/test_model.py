@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import dataclass
+from uuid import UUID
 
 import pytest
 from sqlalchemy import update
@@ -17,6 +18,7 @@ ENDINGS = [Action.SUCCEEDED] * 4 + [Action.FAILED, Action.RETRIED, Action.RELEAS
 @dataclass
 class Job:
     seq: int
+    id: UUID
     train: str
     priority: int
     subject: str | None
@@ -76,7 +78,7 @@ async def test_the_store_does_what_the_model_does(bench, seed):
             for kind in kinds
         ]
         for seq, job, kind in zip(await bench.add_all(new), new, kinds, strict=True):
-            model.jobs[seq] = Job(seq, job.train, job.priority, job.subject_key, kind)
+            model.jobs[seq] = Job(seq, job.id, job.train, job.priority, job.subject_key, kind)
 
     async def finish_and_claim(slots=None, known=None, action=None):
         verdicts = []
@@ -111,7 +113,7 @@ async def test_the_store_does_what_the_model_does(bench, seed):
 
     async def confirm():
         for job in some(model.in_state("staged")):
-            assert await bench.store.intake.confirm(job.seq)
+            assert await bench.store.intake.confirm(job.seq, job.id)
             job.state = "due"
 
     async def acknowledge():

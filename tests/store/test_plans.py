@@ -3,6 +3,7 @@
 import pytest
 
 from shunter.store.records import Action
+from tests.store.conftest import settle_and_claim
 
 BATCH, BACKLOG = 50, 20_000
 _ROWS_READ = """
@@ -40,11 +41,7 @@ async def test_postgres_reads_few_rows_for_a_batch(bench, analyzed):
     async with bench.database.hot.borrow(transaction=True) as link:
         before = await link.driver.fetchval(_ROWS_READ)
         await bench.database.queue.insert(link, [bench.job(idempotency_key=b"%d" % n) for n in range(BATCH)])
-        routine = bench.database.queue.routine
-        settle = f"SELECT {routine('unpark')}(freed_subjects, true) FROM {routine('settle')}($1)"
-        await link.driver.execute(settle, verdicts_on(bench, running[:BATCH]))
-        claim = f"SELECT cardinality(claimed) FROM {routine('claim')}('w', $1, NULL, NULL, $2, true)"
-        assert await link.driver.fetchval(claim, bench.trains, BATCH) == BATCH
+        assert len(await settle_and_claim(bench, link, verdicts_on(bench, running[:BATCH]), BATCH)) == BATCH
         assert await link.driver.fetchval(_ROWS_READ) - before < len(running) * 2 + 30 * BATCH
 
 

@@ -64,7 +64,9 @@ class Lifecycle:
         while rows := await self._database.read(unended.where(self._database.among(queue.c.seq, set(seqs) - reached))):
             reached |= await self.settle([verdict_on(r, Action.CANCELLED) for r in rows if r.stage != Stage.RUNNING])
             if running := [row.seq for row in rows if row.stage == Stage.RUNNING]:
-                still_running = select(queue.c.seq).where(queue.c.seq.in_(running), queue.c.stage + 0 == Stage.RUNNING)
+                still_running = select(queue.c.seq).where(
+                    self._database.among(queue.c.seq, running), queue.c.stage + 0 == Stage.RUNNING
+                )
                 still_running = still_running.with_for_update(key_share=True, skip_locked=True)
                 request = update(queue).where(queue.c.seq.in_(still_running))
                 asked = await self._database.write(request.values(cancel_requested=True).returning(queue.c.seq))
@@ -80,14 +82,16 @@ class Lifecycle:
         await self._discards.submit(job_id)
 
     async def _discard_staged(self, job_ids: list[UUID]) -> list[None]:
-        seqs = select(jobs.c.seq).where(jobs.c.id.in_(job_ids))
+        seqs = select(jobs.c.seq).where(self._database.among(jobs.c.id, job_ids))
         staged = select(*_FENCE).where(queue.c.seq.in_(seqs), queue.c.stage + 0 == Stage.STAGED)
         while rows := await self._database.read(staged):
             await self.settle([verdict_on(row, Action.DISCARDED) for row in rows])
         return [None] * len(job_ids)
 
     async def acknowledge(self, seqs: Sequence[int]) -> int:
-        dead_letters = update(outcomes).where(outcomes.c.seq.in_(seqs), outcomes.c.closed_at.is_(None))
+        dead_letters = update(outcomes).where(
+            self._database.among(outcomes.c.seq, seqs), outcomes.c.closed_at.is_(None)
+        )
         closed = await self._database.write(dead_letters.values(closed_at=NOW).returning(outcomes.c.seq))
         await self.free_closed_holds()
         return len(closed)

@@ -10,7 +10,6 @@ from functools import cache
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from shunter.admission.context import current_hook
 from shunter.admission.enqueue import Admission
 from shunter.background import Errands, ShuttingDown, Wakeup
 from shunter.catalog import Catalog
@@ -18,6 +17,7 @@ from shunter.errors import Unavailable
 from shunter.execution.bus import TrainBus
 from shunter.execution.failure import Lost, NotDelivered
 from shunter.execution.process.pool import pool_size
+from shunter.hooks.context import current_hook
 from shunter.logs import current_job, current_request_id
 from shunter.principal import current_trust
 from shunter.schedules.firing import Schedules

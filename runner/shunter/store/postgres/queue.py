@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cached_property
 
 from asyncpg import DeadlockDetectedError, UniqueViolationError
 
@@ -50,8 +51,7 @@ class PostgresQueue(Queue):
         floors = self._floors.of(demand.trains) if demand and demand.slots else None
         async with self._hot.borrow() as link:
             stale, overruled, claimed, due_in, arrived, search_time = await link.driver.fetchrow(
-                f"CALL {self.routine('exchange')}($1, $2, $3, $4, $5, $6, $7, $8, NULL, NULL, NULL, NULL, NULL, "
-                f"CASE WHEN {self._limit_waits} IS NULL THEN 0::float8 END)",
+                self._call_exchange,
                 verdicts,
                 *(demand or (None, None, 0, False, (), ())),
                 floors,
@@ -84,6 +84,11 @@ class PostgresQueue(Queue):
     def routine(self, name: str) -> str:
         return f"{self._quoted_schema}.{routines.versioned(name)}"
 
-    @property
+    @cached_property
+    def _call_exchange(self) -> str:
+        last = f"CASE WHEN {self._limit_waits} IS NULL THEN 0::float8 END"
+        return f"CALL {self.routine('exchange')}($1, $2, $3, $4, $5, $6, $7, $8, NULL, NULL, NULL, NULL, NULL, {last})"
+
+    @cached_property
     def _quoted_schema(self) -> str:
         return quoted_name(self._schema())

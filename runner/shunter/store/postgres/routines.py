@@ -12,14 +12,14 @@ from shunter.store.records import ENDS, RETURNS, UNSTARTED, Stage
 
 SCHEMA_LOCK = 0x5348554E_54455202  # "SHUNTER", then a number
 
-_FILES = ("types", "insert_jobs", "settle", "parking", "make_due", "limits", "claim", "exchange")
+_FILES = ("types", "insert_jobs", "settle", "parking", "make_due", "limits", "lanes", "claim", "exchange")
 
 # Each routine allows only the kind of plan that is linear in its work, whatever the statistics say.
 _PINNED = (
-    "SET search_path FROM CURRENT SET jit = off SET plan_cache_mode = force_generic_plan"
+    "SET jit = off SET plan_cache_mode = force_generic_plan"
     " SET enable_seqscan = off SET enable_bitmapscan = off SET enable_mergejoin = off"
 )
-_FENCE = """q.seq = ANY(seqs) AND q.seq = v.seq AND (q.id = v.id OR q.id IS NULL) AND q.attempt = v.attempt
+_FENCE = """q.seq = v.seq AND (q.id = v.id OR q.id IS NULL) AND q.attempt = v.attempt
     AND q.stage + 0 = v.stage AND (v.claimed_at IS NULL OR q.started_at = v.claimed_at)"""
 
 
@@ -44,8 +44,14 @@ def versioned(name: str) -> str:
 
 def source(quoted_schema: str) -> str:
     text = _unversioned_source().replace("$$", "$shunter_body$")  # a schema's name may hold $$
-    names = "|".join(re.findall(r"CREATE (?:TYPE|FUNCTION|PROCEDURE) shunter_(\w+)", text))
-    return re.sub(rf"\bshunter_({names})\b", lambda found: f"{quoted_schema}.{versioned(found[1])}", text)
+    own = set(re.findall(r"CREATE (?:TYPE|FUNCTION|PROCEDURE) shunter_(\w+)", text))
+
+    def qualified(found: re.Match[str]) -> str:
+        quote, name = found.groups()
+        schema = quoted_schema.replace("'", "''") if quote else quoted_schema
+        return f"{quote}{schema}.{versioned(name) if name in own else f'shunter_{name}'}"
+
+    return re.sub(r"(?<![\w$])('?)shunter_(\w+)", qualified, text)
 
 
 @cache

@@ -6,6 +6,7 @@ from aiosqlite import Connection
 
 from shunter.store.fragments import SMALL_INPUT_BYTES
 from shunter.store.records import RUN_NOW_PRIORITY, NewJob, Stage
+from shunter.store.sqlite.padding import padded
 from shunter.store.sqlite.statements import fetch, insert_rows
 
 _JOBS = """shunter_jobs (seq, id, created_at, scheduled_at, priority, train, origin, principal, roles, subject_key,
@@ -58,6 +59,7 @@ async def insert(driver: Connection, batch: Sequence[NewJob]) -> list[int | None
 async def _taken_keys(driver: Connection, keys: Sequence[bytes]) -> set[bytes]:
     if not keys:
         return set()
+    keys = padded(keys)
     statement = f"SELECT idempotency_key FROM shunter_jobs WHERE idempotency_key IN ({','.join('?' * len(keys))})"
     return {key for (key,) in await fetch(driver, statement, *keys)}
 

@@ -3,16 +3,45 @@
 -- A worker's own verdicts may wait for a row, so these must not, or the two could deadlock. The caller tries the
 -- others again. Verdicts on jobs with a subject take turns, so that none unparks around a cancel that is then undone.
 CREATE FUNCTION shunter_lock_for(verdicts shunter_verdict[], OUT locked shunter_verdict[], OUT busy bigint[])
-LANGUAGE plpgsql {INDEX_LOOKUPS} AS $$
+LANGUAGE plpgsql AS $$
 DECLARE
     seqs bigint[] := ARRAY(SELECT seq FROM unnest(verdicts));
 BEGIN
     IF EXISTS (SELECT FROM shunter_queue WHERE seq = ANY(seqs) AND subject_key || '' IS NOT NULL) THEN
-        PERFORM pg_advisory_xact_lock('shunter_queue'::regclass::oid::integer, 0);
+        PERFORM pg_advisory_xact_lock(tableoid::integer, 0) FROM shunter_compatibility;
     END IF;
     SELECT array_agg(v) FILTER (WHERE q.seq IS NOT NULL), array_agg(v.seq) FILTER (WHERE q.seq IS NULL) INTO locked, busy
     FROM unnest(verdicts) v
     LEFT JOIN LATERAL (SELECT seq FROM shunter_queue WHERE seq = v.seq FOR UPDATE SKIP LOCKED) q ON true;
+END $$;
+
+-- The planner's settings hold for every routine that this one calls.
+CREATE FUNCTION shunter_settle_and_claim(
+    verdicts shunter_verdict[], claimant text, known text[], slots integer, takes_suspect boolean, models bigint[],
+    floors bigint[],
+    OUT stale bigint[], OUT overruled bigint[], OUT claimed shunter_claimed[], OUT due_in float8, OUT search_time float8
+) LANGUAGE plpgsql {INDEX_LOOKUPS} AS $$
+DECLARE
+    settled record;
+    claim record;
+BEGIN
+    IF claimant IS NULL THEN
+        SELECT locked, busy INTO verdicts, stale FROM shunter_lock_for(verdicts);
+    END IF;
+    IF cardinality(verdicts) > 0 THEN
+        settled := shunter_settle(verdicts);
+        stale := stale || settled.stale;
+        overruled := settled.overruled;
+        IF settled.freed_subjects IS NOT NULL THEN
+            PERFORM shunter_unpark(settled.freed_subjects, claimant IS NOT NULL);
+        END IF;
+    END IF;
+    IF slots > 0 THEN
+        claim := shunter_claim(claimant, known, models, floors, slots, takes_suspect);
+        claimed := claim.claimed;
+        due_in := claim.due_in;
+        search_time := claim.search_time;
+    END IF;
 END $$;
 
 -- A procedure, so that it commits before it sends anything, and a client that stalls holds no lock.
@@ -28,25 +57,11 @@ BEGIN
     IF cardinality(arrivals) > 0 THEN
         arrived := shunter_insert_jobs(arrivals);
     END IF;
-    IF claimant IS NULL THEN
-        SELECT locked, busy INTO verdicts, stale FROM shunter_lock_for(verdicts);
-    END IF;
-    IF cardinality(verdicts) > 0 THEN
-        result := shunter_settle(verdicts);
-        stale := stale || result.stale;
-        overruled := result.overruled;
-        IF result.freed_subjects IS NOT NULL THEN
-            PERFORM shunter_unpark(result.freed_subjects, claimant IS NOT NULL);
-        END IF;
-    END IF;
-    IF slots > 0 THEN
-        DECLARE
-            claim record := shunter_claim(claimant, known, models, floors, slots, takes_suspect);
-        BEGIN
-            claimed := claim.claimed;
-            due_in := claim.due_in;
-            search_time := claim.search_time;
-        END;
-    END IF;
+    result := shunter_settle_and_claim(verdicts, claimant, known, slots, takes_suspect, models, floors);
+    stale := result.stale;
+    overruled := result.overruled;
+    claimed := result.claimed;
+    due_in := result.due_in;
+    search_time := result.search_time;
     COMMIT;
 END $$;

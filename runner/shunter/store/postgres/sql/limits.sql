@@ -4,7 +4,7 @@
 -- has taken the lock. A claim that cannot have the lock does not wait: it leaves the train and asks again shortly.
 CREATE FUNCTION shunter_apply_limits(
     INOUT lanes shunter_lane[], limited text[], source smallint, moment float8, OUT ask_again_at float8
-) LANGUAGE plpgsql {INDEX_LOOKUPS} AS $$
+) LANGUAGE plpgsql AS $$
 DECLARE
     with_room text[];
     locked text[];
@@ -33,7 +33,7 @@ END $$;
 
 -- Counts the claimed jobs against their trains' rates. Gives when to ask again, if any limit may have more room by then.
 CREATE FUNCTION shunter_record_starts(claimed shunter_claimed[], limited text[], moment float8) RETURNS float8
-LANGUAGE plpgsql {INDEX_LOOKUPS} AS $$
+LANGUAGE plpgsql AS $$
 DECLARE
     ready constant smallint := {READY};
     rated record;

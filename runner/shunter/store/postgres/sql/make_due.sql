@@ -1,6 +1,6 @@
 -- Moves a batch of the jobs whose time has come into line. Gives the earliest time of those that are left.
 CREATE FUNCTION shunter_make_due(known text[], slots integer, moment float8) RETURNS float8
-LANGUAGE plpgsql {INDEX_LOOKUPS} AS $$
+LANGUAGE plpgsql AS $$
 DECLARE
     earliest float8;
 BEGIN
@@ -23,7 +23,7 @@ END $$;
 
 -- Puts back in line the first jobs that other workers left for the input models which this one has.
 CREATE FUNCTION shunter_take_back_unreadable(known text[], models bigint[], slots integer) RETURNS void
-LANGUAGE plpgsql {INDEX_LOOKUPS} AS $$
+LANGUAGE plpgsql AS $$
 BEGIN
     UPDATE shunter_queue SET stage = {due_stage[losses]} WHERE seq = ANY(ARRAY(
         SELECT waiting.seq FROM unnest(known, models) own (name, model), LATERAL (

@@ -5,8 +5,8 @@
 
 -- Parks what it can of the first `span` jobs of each lane. False if that was fewer than `expected`, or if
 -- a job has become ready: the claim should then be made again shortly.
-CREATE FUNCTION shunter_park(lanes shunter_lane[], span integer, expected integer) RETURNS boolean
-LANGUAGE plpgsql {INDEX_LOOKUPS} AS $$
+CREATE FUNCTION shunter_park(shares shunter_share[], span integer, expected integer) RETURNS boolean
+LANGUAGE plpgsql AS $$
 DECLARE
     parking bigint[];
     parked_heads bigint[];
@@ -15,7 +15,7 @@ BEGIN
     INTO parking, parked_heads
     FROM (
         SELECT q.seq, {head_of[q.subject_key]} AS head
-        FROM unnest(lanes) lane, LATERAL (
+        FROM unnest(shares) lane, LATERAL (
             SELECT seq, subject_key FROM shunter_queue WHERE stage = {READY} AND train = lane.name AND rank >= lane.head
             ORDER BY rank LIMIT span
         ) q WHERE q.subject_key IS NOT NULL OFFSET 0
@@ -37,7 +37,7 @@ END $$;
 
 -- The first in line is locked even if it is not parked, so that a cancel of it cannot pass unseen. To make a job ready
 -- too early is harmless, because the claim checks every job against the head of its subject.
-CREATE FUNCTION shunter_unpark(subjects text[], may_wait boolean) RETURNS void LANGUAGE plpgsql {INDEX_LOOKUPS} AS $$
+CREATE FUNCTION shunter_unpark(subjects text[], may_wait boolean) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     IF may_wait THEN
         UPDATE shunter_queue SET stage = {READY} WHERE stage + 0 = {PARKED} AND seq = ANY(ARRAY(

@@ -1,77 +1,94 @@
+-- Applies verdicts. Nearly all of them end a job that needs nothing more, which takes the first statement alone.
 CREATE FUNCTION shunter_settle(
     verdicts shunter_verdict[], OUT stale bigint[], OUT overruled bigint[], OUT freed_subjects text[]
-) LANGUAGE plpgsql {HASH_JOINS} AS $$
+) LANGUAGE plpgsql AS $$
 DECLARE
-    moment float8 := shunter_now();
-    seqs bigint[];
-    any_returns boolean;
-    returned bigint[];
-    left_queue bigint[];
-    discarded bigint[];
-    never_accepted bigint[];
-    holding_trains text[];
-    trains_with_on_end text[];
+    now float8 := shunter_now();
+    applied bigint[];
+    removed record;
 BEGIN
-    SELECT array_agg(seq), bool_or(action IN {RETURNS}) INTO seqs, any_returns FROM unnest(verdicts);
-    SELECT array_agg(name) FILTER (WHERE holds_on_failure), array_agg(name) FILTER (WHERE has_on_end)
-    INTO holding_trains, trains_with_on_end FROM shunter_trains WHERE name IS NOT NULL;
-
-    IF any_returns THEN
-        WITH back AS (
-            UPDATE shunter_queue q SET
-                stage = CASE WHEN v.action = 'unreadable' THEN {UNREADABLE} WHEN v.due_in > 0 THEN {FUTURE}
-                    ELSE {due_stage[q.losses + (v.action = 'lost')::integer]} END,
-                due_at = CASE WHEN v.action IN {UNSTARTED} THEN q.due_at ELSE moment + v.due_in END,
-                attempt = q.attempt - (v.action IN {UNSTARTED})::integer,
-                started_at = CASE WHEN v.action NOT IN {UNSTARTED} OR q.attempt > 1 THEN q.started_at END,
-                model = CASE WHEN v.action = 'unreadable' THEN (SELECT model FROM shunter_jobs WHERE seq = q.seq) END,
-                failures = q.failures + (v.action = 'retried')::integer,
-                losses = q.losses + (v.action = 'lost')::integer
-            FROM unnest(verdicts) v
-            WHERE {FENCE} AND v.action IN {RETURNS} AND NOT q.cancel_requested
-            RETURNING v.*, q.started_at, q.worker
-        ), recorded AS (
-            INSERT INTO shunter_attempts (seq, attempt, action, started_at, finished_at, worker, {ERROR})
-            SELECT seq, attempt, action, started_at, moment, worker, {ERROR} FROM back
-            WHERE action NOT IN {UNSTARTED}
+    -- A second pass is for a job whose cancel was asked for between the two statements of the first.
+    FOR pass IN 1..2 LOOP
+        WITH gone AS (
+            DELETE FROM shunter_queue q USING unnest(verdicts) v
+            WHERE {FENCE} AND (q.cancel_requested OR v.action NOT IN {RETURNS})
+            RETURNING v.*, q.worker, q.subject_key, q.attempt - (v.action IN {UNSTARTED})::integer AS attempts,
+                CASE WHEN v.action NOT IN {UNSTARTED} OR q.attempt > 1 THEN q.started_at END AS started_at,
+                CASE WHEN v.action IN {ENDS} THEN v.action WHEN v.action IN {RETURNS} THEN 'cancelled' END AS state,
+                CASE WHEN v.action <> 'succeeded' OR v.train = ANY(ARRAY(SELECT name FROM shunter_trains WHERE has_on_end))
+                    THEN q END AS needs_more
+        ), ended AS (
+            INSERT INTO shunter_outcomes (seq, train, state, attempt, started_at, finished_at, closed_at, worker, output,
+                {ERROR})
+            SELECT seq, train, state, attempts, started_at, now, CASE WHEN state <> 'failed' THEN now END, worker, output,
+                {ERROR}
+            FROM gone WHERE state IS NOT NULL
         )
-        SELECT array_agg(seq) INTO returned FROM back;
-    END IF;
+        SELECT array_agg(seq) AS seqs, array_agg(seq) FILTER (WHERE action IN {RETURNS}) AS overruled,
+            array_agg(subject_key) FILTER (WHERE subject_key IS NOT NULL) AS subjects,
+            array_agg(needs_more) FILTER (WHERE (needs_more).seq IS NOT NULL) AS needing_more
+        INTO removed FROM gone;
 
-    WITH gone AS (
-        DELETE FROM shunter_queue q USING unnest(verdicts) v
-        WHERE {FENCE}
-        RETURNING v.*, q.rank, q.due_at, q.holds, q.subject_key, q.worker,
-            CASE WHEN v.action NOT IN {UNSTARTED} OR q.attempt > 1 THEN q.started_at END AS started_at,
-            CASE WHEN v.action IN {RETURNS} THEN 'cancelled' WHEN v.action IN {ENDS} THEN v.action END AS state
-    ), ended AS (
-        INSERT INTO shunter_outcomes (seq, train, state, attempt, started_at, finished_at, closed_at, worker, output,
-            {ERROR})
-        SELECT seq, train, state, attempt - (action IN {UNSTARTED})::integer, started_at, moment,
-            CASE WHEN state <> 'failed' THEN moment END, worker, output, {ERROR}
-        FROM gone WHERE state IS NOT NULL
+        applied := applied || removed.seqs;
+        overruled := overruled || removed.overruled;
+        freed_subjects := freed_subjects || removed.subjects;
+        IF removed.needing_more IS NOT NULL THEN
+            PERFORM shunter_after_removal(removed.needing_more, now);
+        END IF;
+        IF pass = 1 AND coalesce(cardinality(applied), 0) < cardinality(verdicts) THEN
+            applied := applied || shunter_return_to_queue(verdicts, now);
+        END IF;
+        IF cardinality(applied) = cardinality(verdicts) THEN
+            RETURN;
+        END IF;
+    END LOOP;
+    stale := ARRAY(SELECT seq FROM unnest(verdicts) EXCEPT SELECT unnest(applied));
+END $$;
+
+-- Gives the jobs that went back.
+CREATE FUNCTION shunter_return_to_queue(verdicts shunter_verdict[], now float8) RETURNS bigint[] LANGUAGE plpgsql AS $$
+DECLARE
+    returned bigint[];
+BEGIN
+    WITH back AS (
+        UPDATE shunter_queue q SET
+            stage = CASE WHEN v.action = 'unreadable' THEN {UNREADABLE} WHEN v.due_in > 0 THEN {FUTURE}
+                ELSE {due_stage[q.losses + (v.action = 'lost')::integer]} END,
+            due_at = CASE WHEN v.action IN {UNSTARTED} THEN q.due_at ELSE now + v.due_in END,
+            attempt = q.attempt - (v.action IN {UNSTARTED})::integer,
+            started_at = CASE WHEN v.action NOT IN {UNSTARTED} OR q.attempt > 1 THEN q.started_at END,
+            model = CASE WHEN v.action = 'unreadable' THEN (SELECT model FROM shunter_jobs WHERE seq = q.seq) END,
+            failures = q.failures + (v.action = 'retried')::integer,
+            losses = q.losses + (v.action = 'lost')::integer
+        FROM unnest(verdicts) v
+        WHERE {FENCE} AND v.action IN {RETURNS} AND NOT q.cancel_requested
+        RETURNING v.*, q.started_at, q.worker
+    ), recorded AS (
+        INSERT INTO shunter_attempts (seq, attempt, action, started_at, finished_at, worker, {ERROR})
+        SELECT seq, attempt, action, started_at, now, worker, {ERROR} FROM back WHERE action NOT IN {UNSTARTED}
+    )
+    SELECT array_agg(seq) INTO returned FROM back;
+    RETURN returned;
+END $$;
+
+-- What else follows when these rows have left the queue.
+CREATE FUNCTION shunter_after_removal(removed shunter_queue[], now float8) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    WITH gone AS MATERIALIZED (
+        SELECT q.*, t.has_on_end, t.holds_on_failure, (SELECT state FROM shunter_outcomes WHERE seq = q.seq) AS state
+        FROM unnest(removed) q LEFT JOIN LATERAL (SELECT * FROM shunter_trains WHERE name = q.train OFFSET 0) t ON true
+        WHERE q.stage <> {HELD}
     ), owed AS (
         INSERT INTO shunter_endings (seq, train, due_at, tries)
-        SELECT seq, train, moment, 0 FROM gone
-        WHERE trains_with_on_end IS NOT NULL AND train = ANY(trains_with_on_end) AND state IS NOT NULL
+        SELECT seq, train, now, 0 FROM gone WHERE has_on_end AND state IS NOT NULL
     ), held AS (
         INSERT INTO shunter_queue (seq, rank, due_at, attempt, failures, losses, stage, holds, cancel_requested,
             direct, train, subject_key, id)
         SELECT seq, rank, due_at, attempt, 0, 0, {HELD}, true, false, false, train, subject_key, id
-        FROM gone WHERE holding_trains IS NOT NULL AND train = ANY(holding_trains) AND holds AND state = 'failed'
+        FROM gone WHERE holds_on_failure AND holds AND state = 'failed'
+    ), discarded AS (
+        DELETE FROM shunter_jobs WHERE seq = ANY(ARRAY(SELECT seq FROM gone WHERE state IS NULL))
     )
-    SELECT array_agg(seq), array_agg(seq) FILTER (WHERE action IN {RETURNS}),
-        array_agg(seq) FILTER (WHERE action = 'discarded'), array_agg(seq) FILTER (WHERE stage = {STAGED}),
-        array_agg(subject_key) FILTER (WHERE subject_key IS NOT NULL)
-    INTO left_queue, overruled, discarded, never_accepted, freed_subjects FROM gone;
-
-    IF discarded IS NOT NULL THEN
-        DELETE FROM shunter_jobs WHERE seq = ANY(discarded);
-    END IF;
-    IF never_accepted IS NOT NULL THEN
-        UPDATE shunter_jobs SET idempotency_key = NULL WHERE seq = ANY(never_accepted);
-    END IF;
-    IF coalesce(cardinality(returned || left_queue), 0) < cardinality(seqs) THEN
-        stale := ARRAY(SELECT unnest(seqs) EXCEPT SELECT unnest(returned || left_queue));
-    END IF;
+    UPDATE shunter_jobs SET idempotency_key = NULL  -- a job that was never accepted does not use up its key
+    WHERE seq = ANY(ARRAY(SELECT seq FROM gone WHERE stage = {STAGED} AND state IS NOT NULL));
 END $$;

@@ -19,3 +19,8 @@ CREATE TYPE shunter_verdict AS (
 
 -- One train's due jobs during a claim: the rank to go on from, how many more its limits allow, and how many it got.
 CREATE TYPE shunter_lane AS (name text, head bigint, room bigint, served bigint);
+
+-- What a lane may take in one round: so many jobs, with a rank from `head` on and under `below`.
+CREATE TYPE shunter_share AS (name text, head bigint, below bigint, quota bigint);
+
+CREATE TYPE shunter_place AS (train text, rank bigint);
