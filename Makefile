@@ -3,7 +3,7 @@ PORT ?= 8000
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -n 3 --dist worksteal -rs
 
-.PHONY: run test verify lint chaos bench constraints
+.PHONY: run test verify versions lint chaos bench constraints
 
 run: .venv/.server  ## Serve the demo on SQLite
 	@$(BIN)/shunter serve shunter.demo:app --port $(PORT)
@@ -13,6 +13,9 @@ test: .venv/.tools  ## The quick tests, on SQLite and on Postgres
 
 verify: .venv/.tools  ## The slow tests: faults, packaging, the chart, the browser and a short chaos run
 	$(PYTEST) -m slow
+
+versions:  ## Some of the tests, with the oldest and the newest libraries that the packages allow
+	$(PYTHON) .ci/library-versions
 
 lint: .venv/.tools
 	$(BIN)/ruff check

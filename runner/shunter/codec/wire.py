@@ -13,29 +13,29 @@ from shunter.codec.syntax import decode_exactly, encode, leaves, refusal
 from shunter.codec.writing.document import Unwritable
 from shunter.codec.writing.fields import SECRETS
 from shunter.codec.writing.unions import unions_in
-from shunter.codec.writing.writer import Writer as DocumentWriter
+from shunter.codec.writing.writer import Writer
 from shunter.errors import InvalidInput
 
 
 def to_json(value: object) -> bytes:
     """Secrets are revealed. A model's unset fields are left out, unless its default would not give their values."""
-    return _encoded(DocumentWriter().document, value)
+    return _encoded(Writer().document, value)
 
 
 def to_json_without_generated(value: object) -> bytes:
     """For comparing or showing values: generated defaults are left out, and bytes need not be UTF-8."""
-    return _encoded(DocumentWriter(send_generated=False, any_bytes=True).document, value)
+    return _encoded(Writer(send_generated=False, any_bytes=True).document, value)
 
 
 def write_input(value: object, model: type, read: Callable[[str], Any]) -> bytes:
     """JSON that `read` takes for the same members of unions, with a digest if it holds generated defaults."""
-    writer = DocumentWriter()
+    writer = Writer()
     return with_digest(_encoded(writer.document_for, value, model, read), writer.digest(value))
 
 
 def write_instance(value: object, model: type, read: Callable[[str], Any]) -> tuple[bytes, list[Default]]:
     """The JSON of an instance of the model, and apart from it the defaults that were generated."""
-    writer = DocumentWriter(send_generated=False, send_tags=unions_in(model).exist, any_bytes=True)
+    writer = Writer(send_generated=False, send_tags=unions_in(model).exist, any_bytes=True)
     try:
         text = _encoded(writer.document_for, value, model, read)
     except InvalidInput:  # if JSON cannot tell members apart, the instance itself is stored too
@@ -61,10 +61,3 @@ def _encoded(write: Callable[..., Any], *arguments: Any) -> bytes:
         raise refusal(error.path, error.reason) from None
     except ValueError:
         raise refusal((), "A number has too many digits") from None
-
-
-class Writer:
-    """The former spelling of `to_json_without_generated`."""
-
-    def __init__(self, *, for_instance: bool) -> None:
-        self.write = to_json_without_generated if for_instance else to_json

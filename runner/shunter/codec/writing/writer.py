@@ -176,7 +176,9 @@ class Writer:
             result[name] = self._node(value, field, (*path, name))
         return result
 
-    def _aliased(self, values: dict[str, Any], aliases: dict[str, Path], field: Field | None, path: Path) -> Any:
+    def _aliased(
+        self, values: dict[str, Any], aliases: dict[str, Path], field: Field | None, path: Path
+    ) -> dict[str, Any]:
         result: dict[str, Any] = {}
         for name, value in values.items():
             alias = aliases.get(name, (name,))
@@ -184,7 +186,7 @@ class Writer:
         return result
 
     def _record(self, owner: Any, holder: Field | None, path: Path) -> Any:
-        cls = type(owner)
+        cls: Any = type(owner)
         if (fields := fields_of(cls)) is UNKNOWN_TO_PYDANTIC:
             values = {each.name: getattr(owner, each.name) for each in dataclasses.fields(owner) if each.init}
             return self._aliased(values, holder.aliases.get(cls, {}) if holder else {}, holder, path)
