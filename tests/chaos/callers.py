@@ -13,22 +13,23 @@ _WORTH_REPEATING = (TimeoutError, errors.Unavailable, errors.QueuedWorkCancelled
 
 
 class Callers:
-    def __init__(self, clients, record, forgetful):
+    def __init__(self, clients, fleet, record, forgetful):
+        self._fleet = fleet
         self._clients = clients
         self._record = record
         self._forgetful = forgetful
 
     @classmethod
     @asynccontextmanager
-    async def connected(cls, urls, record, *, forgetful=False):
+    async def connected(cls, fleet, record, *, forgetful=False):
         """`forgetful` ones make up a new idempotency key for every try."""
         async with AsyncExitStack() as stack:
             clients = {
                 (api, fold): await stack.enter_async_context(AsyncClient(url, "alice-key", retries=1, fold=fold))
-                for api, url in enumerate(urls)
+                for api, url in enumerate(fleet.urls)
                 for fold in (True, False)
             }
-            yield cls(clients, record, forgetful)
+            yield cls(clients, fleet, record, forgetful)
 
     async def send(self, burst):
         if burst.in_turn:
@@ -38,20 +39,25 @@ class Callers:
             await asyncio.gather(*(self._place(order, burst) for order in burst.orders))
 
     async def _place(self, order, burst):
-        self._record.note("asked", order.key)
+        # What only the new release accepts is sent once both replicas have it, since a repeat may go to either.
+        upgraded = self._fleet.apis_are_upgraded
+        self._record.note("asked", order.key, detail="de" if upgraded else "en")
         apis = range(2) if order.twice else [burst.api]
-        job, *_ = await asyncio.gather(*(self._enqueue(order, api, burst.folded) for api in apis))
+        job, *_ = await asyncio.gather(*(self._enqueue(order, api, burst.folded, upgraded) for api in apis))
         if job and order.cancelled:
             await asyncio.sleep(order.seconds / 2)
             await self._cancel(order, job, burst.api)
 
-    async def _enqueue(self, order, api, folded):
+    async def _enqueue(self, order, api, folded, upgraded):
         input = {name: getattr(order, name) for name in ("key", "subject", "seconds", "refused")}
+        input |= {"locale": "de"} if upgraded else {}
+        renamed = upgraded and order.train == "mail"
         options = {"priority": order.priority} | ({"delay": order.delay} if order.delay else {})
 
         def enqueue(client):
             key = secrets.token_hex() if self._forgetful else order.key
-            return client.enqueue(order.train, input, idempotency_key=key, **options)
+            train = random.choice(("mail", "mail.send")) if renamed else order.train
+            return client.enqueue(train, input, idempotency_key=key, **options)
 
         try:
             job = await self._until_answered(order, enqueue, api, folded)
@@ -71,7 +77,7 @@ class Callers:
         except errors.InvalidState:
             return  # it had ended
         except errors.ShunterError as error:
-            self._record.note("surprise", order.key, detail=f"A cancel was answered with {error.code}: {error}")
+            self._record.note("surprise", order.key, job.id, detail=f"A cancel was answered with {error.code}: {error}")
         else:
             if answer.state == "cancelled":
                 self._record.note("cancelled", order.key, job.id)

@@ -1,12 +1,13 @@
 """Holds Shunter's tables against the run's own record. Each check yields its violations, in words."""
 
 import itertools
+import math
 from collections import Counter
 
-from shunter.store.records import SUSPECT_AFTER_LOSSES
 from tests.chaos.history import grouped
-from tests.chaos.plan import Order
+from tests.chaos.plan import DATABASE, LEASE, NEW_LIMIT, OLD_LIMIT, WORKERS, Order
 
+_FEWEST_LOSSES, _MOST_LOSSES = 3, 10  # that fail a job: if it ran alone the last time, and in any case
 _WRITE_ROWS = ("hooked", "transacting")
 _HAVE_ON_END = ("deferred", "failing")
 
@@ -14,7 +15,7 @@ _HAVE_ON_END = ("deferred", "failing")
 def every_request_is_answered(history):
     refused = history.first_places("refused")
     for key, order in history.orders.items():
-        answers = {"accepted"} if key in history.accepted else set()
+        answers = {"accepted"} if key in history.accepted or key in history.losses.answered_keys else set()
         answers |= {"refused"} if key in refused else set()
         if answers != {"refused" if order.refused else "accepted"}:
             yield f"{key} was {' and '.join(sorted(answers)) or 'never answered'}"
@@ -36,22 +37,36 @@ def every_end_is_true(history):
     asked_to_cancel, seen_cancelled = (history.first_places(kind, "job") for kind in ("cancelling", "cancelled"))
     for job in _real_jobs(history):
         runs = history.runs_of[job.id]
-        last_run = next((run.how for run in runs if run.attempt == job.attempt), None)
+        last_runs = {run.how for run in runs if run.attempt == job.attempt}
         match job.state, job.error:
             case None, _:
                 continue
             case "succeeded", _:
-                true = last_run == "returned" and job.output == job.attempt and job.attempt not in job.lost
+                true = "returned" in last_runs and job.output == job.attempt and job.attempt not in job.lost
             case "cancelled", _:
                 true = job.id in asked_to_cancel
             case "failed", "worker_lost":
-                true = bool(history.of("fault")) and (job.train == "once" or len(job.lost) > SUSPECT_AFTER_LOSSES)
+                true = bool(history.of("fault")) and (job.train == "once" or _is_to_blame(history, job))
             case _:
-                true = last_run == "raised" and job.train == "failing" and job.attempt > 1
+                true = "raised" in last_runs and job.train == "failing" and job.attempt > 1
         if job.id in seen_cancelled and job.state != "cancelled":
             true = False
-        if not true or any(run.attempt > job.attempt for run in runs):
+        if not true or any(run.attempt > job.attempt and not run.undone for run in runs):
             yield f"{job} after {[(run.attempt, run.how) for run in runs]}"
+
+
+def _is_to_blame(history, job):
+    """Until its last loss, only if no other run died with it."""
+    died = [run for run in history.runs_of[job.id] if run.attempt == job.attempt and run.how == "died"]
+    in_company = any(other.stop == run.stop and other is not run for run in died for other in history.runs)
+    return len(job.lost) >= (_MOST_LOSSES if in_company else _FEWEST_LOSSES)
+
+
+def no_job_gets_the_result_of_another(history):
+    for job in history.books.jobs:
+        for maker in job.results_of - {job.id}:
+            yield f"{job.key}, which is {job.id}, has an output or a junction's result of {maker}"
+    yield from (f"a junction of {event.key} gave it {event.detail}" for event in history.of("given"))
 
 
 def no_key_makes_two_jobs(history):
@@ -63,7 +78,9 @@ def no_key_makes_two_jobs(history):
 
 
 def no_attempt_runs_twice(history):
-    for runs in history.runs_of.values():
+    """Nor, therefore, did a job start on the strength of a claim that a crash undid."""
+    for every_run in history.runs_of.values():
+        runs = [run for run in every_run if not run.undone]
         once = runs and _order_of(history, runs[0].key).train == "once"
         if len({run.attempt for run in runs}) < len(runs) or (once and len(runs) > 1):
             yield f"{runs[0].key} ran as attempts {[run.attempt for run in runs]}"
@@ -125,7 +142,7 @@ def _ahead_of(history, key, waiting, free_from):
 
 
 def no_junction_is_repeated(history):
-    fenced = {(run.job, run.attempt) for run in history.runs if run.fenced}
+    fenced = {(run.job, run.attempt) for run in history.runs if run.fenced or run.undone}
     passed_in = {}
     for event in history.of("passed"):
         if (event.job, event.attempt) not in fenced:
@@ -142,6 +159,42 @@ def on_end_hears_of_every_end(history):
             yield f"on_end never heard that {job.key} {job.state}"
 
 
+def a_clock_step_costs_no_attempt(history):
+    """A run that was under way at a step is taken from its worker only if that or the database had another fault."""
+    outages = list(_outages(history))
+    for place, run in itertools.product(history.places("clock"), history.runs):
+        job = history.jobs.get(run.job)
+        if job and run.start < place < run.stop < math.inf and run.attempt in job.lost and not run.undone:
+            start, stop = history.events[run.start].at, history.events[run.stop].at
+            causes = (
+                since < stop + LEASE / 2 and start - 1 < until
+                for pid, since, until in outages
+                if pid in (None, run.pid)
+            )
+            if not any(causes):
+                yield f"{run} was lost at a step of {history.events[place].detail} s"
+
+
+def a_deploy_costs_no_job(history):
+    sent = {event.key: event.detail for event in history.of("asked")}
+    yield from (f"{job.key} failed as {job.error}" for job in history.books.jobs if job.error == "input_incompatible")
+    for event in history.of("started"):
+        if event.detail != sent.get(event.key, event.detail):
+            yield f"{event.key} was sent with the locale {sent[event.key]}, and ran with {event.detail}"
+
+
+def the_strictest_limit_holds(history):
+    """The new release raises the limit, which must not count while all the workers still have the old one."""
+    upgrading = history.first_places("upgrading")
+    raised_from = min(upgrading.get(worker, math.inf) for worker in WORKERS)
+    under_way = []
+    for run in _binding_runs(history):
+        if _order_of(history, run.key).train == "limited":
+            under_way = [run, *(other for other in under_way if run.start < other.holds_until)]
+            if len(under_way) > (NEW_LIMIT if run.start > raised_from else OLD_LIMIT):
+                yield f"{run} made {len(under_way)} at once"
+
+
 def nothing_else_goes_wrong(history):
     """No unexpected answer, exit, crashed background service or hang."""
     yield from (f"{event.key} {event.detail}".strip() for event in history.of("surprise"))
@@ -151,6 +204,7 @@ CHECKS = (
     every_request_is_answered,
     every_accepted_job_ends,
     every_end_is_true,
+    no_job_gets_the_result_of_another,
     no_key_makes_two_jobs,
     no_attempt_runs_twice,
     hooks_commit_with_their_jobs,
@@ -158,6 +212,9 @@ CHECKS = (
     no_subject_changes_order,
     no_junction_is_repeated,
     on_end_hears_of_every_end,
+    a_clock_step_costs_no_attempt,
+    a_deploy_costs_no_job,
+    the_strictest_limit_holds,
     nothing_else_goes_wrong,
 )
 
@@ -176,10 +233,21 @@ def _real_jobs(history):
             yield job
 
 
+def _binding_runs(history):
+    """In the order of their starts, without those that a failover undid or a frozen worker began only as it woke."""
+    return (run for run in history.runs if run.start < run.fenced_from and not run.undone)
+
+
 def _runs_by_subject(history):
-    """In the order of their starts, without those that a frozen worker began only as it woke."""
-    runs = (run for run in history.runs if run.start < run.fenced_from)
-    return grouped(runs, lambda run: _order_of(history, run.key).subject or run.key)
+    return grouped(_binding_runs(history), lambda run: _order_of(history, run.key).subject or run.key)
+
+
+def _outages(history):
+    """For each fault that can cost a lease: the process, or None for the database, and when it began and ended."""
+    for fault in history.of("fault") + history.of("upgrading"):
+        ends = (one.at for one in history.of("mended") if one.key == fault.key and one.at >= fault.at)
+        if fault.detail not in ("clock", "deploy"):
+            yield None if fault.key == DATABASE else fault.pid, fault.at, next(ends, math.inf)
 
 
 def _order_of(history, key):

@@ -2,19 +2,21 @@
 
 import asyncio
 import signal
-import socket
 import threading
 from collections import defaultdict
 from concurrent.futures import Future
 from contextlib import ExitStack, asynccontextmanager
 
-from shunter.worker.lease import EXIT_UNSTOPPABLE
+from tests.chaos.database_faults import DatabaseFaults
 from tests.chaos.plan import APIS, DATABASE, LEASE, WORKERS
-from tests.chaos.record import VARIABLE
+from tests.chaos.record import UPGRADE_VARIABLE, VARIABLE
+from tests.support.postgres import reserved
 from tests.support.processes import Process
 
 _SETTINGS = {"lease": LEASE, "shutdown_grace": 1, "stale_staged_entry_timeout": 5}
 _TIME_TO_EXIT = 30
+_EXIT_UNSTOPPABLE = 70
+_HARD_EXIT = (1, "Timeout (")  # the status and the words with which faulthandler's timer ends a process
 _CRASHES_IN_A_LOG = ("The background service", "Background work failed", "A request failed", "was never retrieved")
 
 
@@ -25,6 +27,7 @@ class Member:
         self.name = name
         self.process = process
         self._record = record
+        self._log_from = 0
         self._exit = self._watch()
 
     async def ready(self):
@@ -73,6 +76,7 @@ class Member:
         self._start()
 
     def _start(self):
+        self._log_from = len(self.process.log)
         self.process.start()
         self._exit = self._watch()
 
@@ -91,9 +95,10 @@ class Member:
 
     def _explain_exit(self):
         """A process may leave when it cannot stop a job in time, or finds no database as it starts."""
-        code, last_words = self._exit.result(), self.process.log[-500:]
-        if code != EXIT_UNSTOPPABLE and "Cannot reach the database" not in last_words:
-            self._surprise(f"exited with {code}: {last_words}")
+        code, log = self._exit.result(), self.process.log[self._log_from :]
+        too_late = code == _EXIT_UNSTOPPABLE or (code == _HARD_EXIT[0] and _HARD_EXIT[1] in log)
+        if not too_late and "Cannot reach the database" not in log[-500:]:
+            self._surprise(f"exited with {code}: {log[-500:]}")
 
     def _surprise(self, what):
         self._record.note("surprise", detail=f"{self.name} {what}")
@@ -103,7 +108,9 @@ class Fleet:
     def __init__(self, members, cluster, record):
         self.urls = [members[name].process.url for name in APIS]
         self._members = members
-        self._cluster = cluster
+        self._database_faults = DatabaseFaults(cluster, record)
+        self.wants_traffic = self._database_faults.wants_traffic
+        self._upgraded = set()
         self._record = record
         self._busy = defaultdict(asyncio.Lock)
 
@@ -116,43 +123,62 @@ class Fleet:
                 command = ["worker" if name in WORKERS else "serve", app]
                 if name == APIS[0]:  # the other also runs jobs, as it does by default
                     command.append("--no-worker")
-                log, variables = record.path.with_name(f"{name}.log"), {VARIABLE: str(record.path)}
+                log = record.path.with_name(f"{name}.log")
+                variables = {VARIABLE: str(record.path), UPGRADE_VARIABLE: str(_upgrade_flag(record, name))}
                 process = Process(command, log, env=variables, database_url=database_url, **_SETTINGS)
                 members[name] = Member(name, process, record)
                 stack.callback(members[name].close)
-                stack.enter_context(_reserved(process.port))
-                stack.enter_context(_reserved(process.metrics_port))
+                stack.enter_context(reserved(process.port))
+                stack.enter_context(reserved(process.metrics_port))
             fleet = cls(members, cluster, record)
             await fleet.mend()
             yield fleet
 
+    @property
+    def apis_are_upgraded(self):
+        return self._upgraded.issuperset(APIS)
+
     async def strike(self, fault, tasks):
         """Returns once the fault has begun. Faults overlap, but each target has one at a time."""
-        await self._busy[fault.target].acquire()
-        if fault.target != DATABASE:
-            await self._members[fault.target].ready()
-        self._record.note("fault", fault.target, detail=fault.kind)
-        tasks.create_task(self._suffer(fault))
+        # A failover has everyone to itself, so that the record shows which answers came from before it.
+        targets = [*self._members, DATABASE] if fault.kind == "failover" else [fault.target]
+        for target in targets:
+            await self._busy[target].acquire()
+        if member := self._members.get(fault.target):
+            await member.ready()
+        self._record.note("fault", fault.target, pid=member and member.process.popen.pid, detail=fault.kind)
+        tasks.create_task(self._suffer(fault, targets))
 
     async def mend(self):
         await asyncio.gather(*(member.ready() for member in self._members.values()))
 
-    async def _suffer(self, fault):
+    async def _suffer(self, fault, targets):
         if fault.target == DATABASE:
-            await asyncio.to_thread(self._cluster.stop, "immediate")
-            with _reserved(self._cluster.port):
-                await asyncio.sleep(fault.seconds)
-                await asyncio.to_thread(self._cluster.start)
+            await getattr(self._database_faults, fault.kind)(fault.seconds)
+        elif fault.kind == "deploy":
+            await self._deploy(fault.seconds)
         else:
             member = self._members[fault.target]
             await getattr(member, fault.kind)(fault.seconds)
             await member.ready()
-        self._busy[fault.target].release()
+        self._record.note("mended", fault.target)
+        for target in targets:
+            self._busy[target].release()
+
+    async def _deploy(self, seconds):
+        """One process at a time, while the other faults go on. The old workers meet the new inputs for a while."""
+        for name, member in self._members.items():
+            if name == WORKERS[0]:
+                await asyncio.sleep(seconds)
+            async with self._busy[name]:
+                await member.ready()
+                self._record.note("upgrading", name, pid=member.process.popen.pid)
+                _upgrade_flag(self._record, name).touch()
+                await member.terminate(0)
+                await member.ready()
+                self._record.note("mended", name)
+                self._upgraded.add(name)
 
 
-def _reserved(port):
-    """Keeps a port from being given to a stranger while its server is down. The server can still bind it."""
-    holder = socket.socket()
-    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    holder.bind(("127.0.0.1", port))
-    return holder
+def _upgrade_flag(record, name):
+    return record.path.with_name(f"{name}.upgraded")

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 
+from tests.chaos.failovers import Losses
 from tests.chaos.plan import LEASE
 
 TIME_TO_NOTICE = 2.0  # for a process that wakes to find its lease gone
@@ -19,6 +20,7 @@ class Run:
     stop: float = math.inf
     how: str = "unfinished"
     fenced_from: float = math.inf
+    undone: bool = False  # a failover may have lost the commit that began or ended it
 
     @property
     def fenced(self):
@@ -35,8 +37,9 @@ class Run:
 class History:
     def __init__(self, orders, events, books):
         self.orders = {order.key: order for order in orders}
-        self.events = events
-        self.books = books
+        self.losses = Losses(events, books)
+        self.events = events = self.losses.surviving_events
+        self.books = books = self.losses.surviving_books
         self.jobs = {job.id: job for job in books.jobs}
         self._by_kind = defaultdict(list)
         for place, event in enumerate(events):
@@ -49,6 +52,9 @@ class History:
     def of(self, kind):
         return [event for _, event in self._by_kind[kind]]
 
+    def places(self, kind):
+        return [place for place, _ in self._by_kind[kind]]
+
     def first_places(self, kind, by="key"):
         return {getattr(event, by): place for place, event in reversed(self._by_kind[kind])}
 
@@ -57,7 +63,7 @@ class History:
         for place, event in enumerate(self.events):
             here, attempt = under_way[event.pid], (event.job, event.attempt)
             if event.kind == "started":
-                here[attempt] = Run(event.key, *attempt, event.pid, place)
+                here[attempt] = Run(event.key, *attempt, event.pid, place, undone=event in self.losses.undone)
                 runs.append(here[attempt])
             elif event.kind == "stopped" and (run := here.pop(attempt, None)):
                 run.stop, run.how = place, event.detail

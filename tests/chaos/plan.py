@@ -7,7 +7,8 @@ from typing import NamedTuple
 LEASE = 4.0
 APIS = ("api-1", "api-2")
 WORKERS = ("worker-1", "worker-2", "worker-3")
-DATABASE = "postgres"
+DATABASE, EVERYONE = "postgres", "everyone"
+OLD_LIMIT, NEW_LIMIT = 2, 4  # the concurrency of the train `limited`, before and after the deploy
 
 # Each train's share of the bursts, and how many of its bursts have a subject.
 _MIX = {
@@ -21,8 +22,12 @@ _MIX = {
     "retrying": (4, 0.7),
     "junctions": (4, 0.3),
     "once": (3, 0.3),
+    "mail": (4, 0.3),
+    "limited": (2, 0),
 }
 _SUBJECTS = 200
+# These faults show nothing unless traffic goes on all through them. The others count as 1.
+_TRAFFIC = {"failover": 7, "clock": 3, "deploy": 3}
 
 
 class Order(NamedTuple):
@@ -47,7 +52,7 @@ class Burst(NamedTuple):
 class Fault(NamedTuple):
     kind: str
     target: str
-    seconds: float  # for how long the target stays down or frozen
+    seconds: float  # for how long the target stays down, frozen or changed
 
 
 def bursts(seed, jobs):
@@ -80,14 +85,22 @@ def _order(dice, key, train, subject):
 
 
 def faults(seed, count, *, postgres):
-    """They are dealt from a deck, so that even a short run meets every kind."""
+    """They are dealt from a deck, so that even a short run meets every kind. One more is the deploy."""
     dice, planned = random.Random(f"faults {seed}"), []
     deck = [(kind, group) for kind in ("kill", "freeze", "terminate") for group in (APIS, WORKERS)]
-    deck += [("pause", APIS + WORKERS), ("crash", (DATABASE,)) if postgres else ("kill", WORKERS)]
+    deck.append(("pause", APIS + WORKERS))
+    deck += [(kind, (DATABASE,)) for kind in ("crash", "failover", "clock")] if postgres else [("kill", WORKERS)]
     while len(planned) < count:
         for kind, group in dice.sample(deck, len(deck)):
             recent = [fault.target for fault in planned[-2:]]
             target = dice.choice([name for name in group if name not in recent] or group)
             outlasts_lease = kind == "freeze" or (kind == "crash" and dice.random() < 0.4)
             planned.append(Fault(kind, target, dice.uniform(0.1, 1.5) + (LEASE + 1.5 if outlasts_lease else 0)))
+    planned.insert(count // 4, Fault("deploy", EVERYONE, 2.0))
     return planned[:count]
+
+
+def spread(faults, bursts):
+    """The fault that follows a burst, by the burst's number. So all of them meet traffic, on any machine."""
+    *marks, total = itertools.accumulate((_TRAFFIC.get(fault.kind, 1) for fault in faults), initial=1)
+    return {bursts * mark // total: fault for mark, fault in zip(marks, faults, strict=True)}

@@ -8,13 +8,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 VARIABLE = "CHAOS_RECORD"
+UPGRADE_VARIABLE = "CHAOS_UPGRADED"  # names a file: if it exists, the process starts with the new release of the app
 
 
 class Event(NamedTuple):
     """Callers write `asked`, `accepted`, `refused`, `retried`, `cancelling` and `cancelled`.
 
-    Trains write `hooked`, `started`, `stepped`, `passed`, `stopped` and `ended`.
-    The fleet writes `fault`, `frozen`, `thawed` and `gone`. Anyone may write `surprise`.
+    Trains write `hooked`, `started`, `stepped`, `passed`, `given`, `stopped` and `ended`.
+    The fleet writes `fault`, `mended`, `frozen`, `thawed`, `gone` and `upgrading`.
+    The database's faults write `clock`, `copying` and `promoting`. Anyone may write `surprise`.
     """
 
     kind: str
@@ -29,6 +31,7 @@ class Event(NamedTuple):
 class Record:
     def __init__(self, path):
         self.path = Path(path)
+        self.hold_flag = self.path.with_name("hold")  # while this file exists, some runs do not end
 
     def note(self, kind, key="", job="", attempt=0, *, pid=None, detail=""):
         event = Event(kind, time.monotonic(), key, str(job), attempt, pid or os.getpid(), str(detail))

@@ -25,6 +25,9 @@ def figures(history):
         "runs": _tally(run.how for run in runs),
         "attempts reclaimed": sum(len(job.lost) for job in jobs),
         "runs fenced after a freeze": sum(run.fenced for run in runs),
+        "jobs lost in failovers": len(history.losses.jobs),
+        "runs undone by failovers": len(history.losses.undone),
+        "runs with the new field": sum(event.detail == "de" for event in history.of("started")),
         "longest wait for a 202, s": round(max(waits, default=0), 1),
         "longest time with no start, s": _longest_gap(history.of("started")),
     }

@@ -5,7 +5,7 @@ import pytest
 from tests.chaos import checker, plan
 from tests.chaos.books import Books, Job
 from tests.chaos.history import TIME_TO_NOTICE, History
-from tests.chaos.plan import LEASE, Order
+from tests.chaos.plan import DATABASE, LEASE, OLD_LIMIT, WORKERS, Order
 from tests.chaos.record import Event, Record
 
 FIRST, SECOND = 101, 102  # two workers
@@ -19,11 +19,13 @@ class Story:
         self.now = 0.0
 
     def note(self, kind, key="", attempt=0, pid=FIRST, detail="", job=None):
+        self.now += 0.001
+        detail = detail or ("en" if kind == "started" else "")
         self.events.append(Event(kind, self.now, key, job or key.upper(), attempt, pid, detail))
 
     def ask(self, key, train="keyed", subject="s", **options):
         self.orders.append(Order(key, train, subject, **options))
-        self.note("asked", key)
+        self.note("asked", key, detail="en")
 
     def accept(self, *keys, **options):
         for key in keys:
@@ -94,6 +96,9 @@ def without(kind):
         (lambda story: story.jobs.pop("HOOK/CHILD"), checker.hooks_commit_with_their_jobs),
         (lambda story: story.finish("no/child"), checker.hooks_commit_with_their_jobs),
         (lambda story: (story.finish("no"), story.hook_rows.append("NO")), checker.hooks_commit_with_their_jobs),
+        (lambda story: story.book("hook", results_of={"HOOK", "LATE"}), checker.no_job_gets_the_result_of_another),
+        (lambda story: story.note("given", "hook", detail="LATE first"), checker.no_job_gets_the_result_of_another),
+        (lambda story: story.note("asked", "hook", detail="de"), checker.a_deploy_costs_no_job),
         (without("hooked"), checker.hooks_commit_with_their_jobs),
         (without("ended"), checker.on_end_hears_of_every_end),
         (lambda story: story.note("surprise", detail="api-1 exited"), checker.nothing_else_goes_wrong),
@@ -204,6 +209,86 @@ def test_nothing_may_come_between_the_attempts_of_a_job(story):
     story.finish("b")
     story.finish("a", attempt=2)
     assert story.failed_checks() == {checker.no_subject_changes_order}
+
+
+def fail_over(story, unfinished=""):
+    story.note("promoting", detail=unfinished)
+    story.now += 5
+
+
+@pytest.mark.parametrize(
+    ("steps", "failed"),
+    [
+        (("copy", "accept", "promote"), set()),
+        (("accept", "copy", "promote"), {checker.every_accepted_job_ends}),
+        (("copy", "promote", "accept"), {checker.every_accepted_job_ends}),
+        (("accept",), {checker.every_accepted_job_ends}),
+    ],
+)
+def test_a_failover_may_lose_only_the_jobs_that_were_accepted_after_its_copy(story, steps, failed):
+    actions = {
+        "copy": lambda: story.note("copying"),
+        "accept": lambda: story.accept("a"),
+        "promote": lambda: fail_over(story),
+    }
+    for step in steps:
+        actions[step]()
+    assert story.failed_checks() == failed
+
+
+@pytest.mark.parametrize(("unfinished", "failed"), [("A", set()), ("", {checker.no_attempt_runs_twice})])
+def test_a_failover_may_repeat_only_the_jobs_that_its_copy_has_as_unfinished(story, unfinished, failed):
+    story.accept("a")
+    story.note("copying")
+    story.run("a")
+    fail_over(story, unfinished)
+    story.finish("a")
+    assert story.failed_checks() == failed
+
+
+@pytest.mark.parametrize(
+    ("fault", "failed"),
+    [
+        ({"key": "worker-1", "pid": FIRST, "detail": "pause"}, set()),
+        ({"key": DATABASE, "detail": "crash"}, set()),
+        ({"key": "worker-2", "pid": SECOND, "detail": "kill"}, {checker.a_clock_step_costs_no_attempt}),
+        ({"key": DATABASE, "detail": "clock"}, {checker.a_clock_step_costs_no_attempt}),
+    ],
+)
+def test_an_attempt_that_is_lost_at_a_clock_step_needs_another_cause(story, fault, failed):
+    story.accept("a")
+    story.note("started", "a", 1)
+    story.note("fault", **fault)
+    story.note("clock", detail="60")
+    story.note("stopped", "a", 1, detail="interrupted")
+    story.finish("a", attempt=2, lost={1})
+    assert story.failed_checks() == failed
+
+
+@pytest.mark.parametrize(("upgraded", "failed"), [(WORKERS[0], set()), ("api-1", {checker.the_strictest_limit_holds})])
+def test_a_raised_limit_counts_only_once_the_workers_are_being_upgraded(story, upgraded, failed):
+    keys = [f"job-{number}" for number in range(OLD_LIMIT + 1)]
+    story.accept(*keys, train="limited", subject=None)
+    story.note("upgrading", upgraded)
+    for key in keys:
+        story.note("started", key, 1)
+    for key in keys:
+        story.note("stopped", key, 1, detail="returned")
+        story.book(key)
+    assert story.failed_checks() == failed
+
+
+@pytest.mark.parametrize(("beside", "failed"), [(SECOND, set()), (FIRST, {checker.every_end_is_true})])
+def test_a_third_loss_fails_only_a_job_that_ran_alone(story, beside, failed):
+    story.accept("a", "b", subject=None)
+    story.note("fault", "worker-1", detail="kill")
+    story.note("started", "a", 3)
+    story.note("started", "b", 1, beside)
+    story.note("gone")
+    story.note("gone", pid=SECOND)
+    story.book("a", 3, "failed", error="worker_lost", lost={1, 2, 3})
+    story.finish("b", attempt=2, lost={1})
+    assert story.failed_checks() == failed
 
 
 def test_a_line_that_a_kill_cut_short_costs_no_other_event(tmp_path):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.chaos import checker
+from tests.chaos import checker, plan
 from tests.chaos.report import report
 from tests.chaos.trial import run_trial
 from tests.support.databases import missing
@@ -11,26 +11,39 @@ from tests.support.postgres import server_binaries
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
 
 
-async def checked(folder, *, postgres, **options):
+async def checked(folder, jobs, faults, *, postgres=True, **options):
     if postgres and not server_binaries():
         missing("Postgres (its server, which this test stops and starts)")
-    history = await run_trial(folder, postgres=postgres, **options)
+    history = await run_trial(folder, plan.bursts(1, jobs), faults, postgres=postgres, **options)
     found = checker.violations(history)
     print(report(history, found))
     return history, found
 
 
-@pytest.mark.parametrize(("postgres", "jobs"), [(False, 2000), (True, 5000)], ids=["sqlite", "postgres"])
-async def test_no_guarantee_is_broken_by_kills_freezes_and_restarts(tmp_path, postgres, jobs):
-    history, found = await checked(tmp_path, postgres=postgres, seed=1, jobs=jobs, faults=8, rate=jobs // 20)
+@pytest.mark.parametrize(
+    ("postgres", "jobs", "count"), [(False, 2000, 9), (True, 6000, 11)], ids=["sqlite", "postgres"]
+)
+async def test_no_guarantee_is_broken_by_any_kind_of_fault(tmp_path, postgres, jobs, count):
+    faults = plan.faults(1, count, postgres=postgres)
+    history, found = await checked(tmp_path, jobs, faults, postgres=postgres, rate=jobs // 25)
     assert not found
-    assert len(history.accepted) >= jobs
-    assert len(history.of("fault")) == 8
+    assert len(history.accepted.keys() | history.losses.answered_keys) >= jobs
+    kinds = {"kill", "freeze", "terminate", "pause", "deploy"} | ({"crash", "failover", "clock"} if postgres else set())
+    assert {event.detail for event in history.of("fault")} == kinds
     assert history.of("retried") and any(run.how in ("died", "interrupted") for run in history.runs)
+    assert any(event.detail == "de" for event in history.of("started"))
+    assert bool(history.losses.jobs) == postgres
+
+
+async def test_the_checker_catches_commits_that_a_crash_undoes(tmp_path):
+    crashes = [plan.Fault("crash", plan.DATABASE, 0.1)] * 2
+    _, found = await checked(tmp_path, 1500, crashes, rate=250, synchronous_commit=False)
+    assert any("does not exist" in words for words in found[checker.every_accepted_job_ends])
+    assert checker.no_attempt_runs_twice in found
 
 
 async def test_the_checker_catches_a_system_without_the_guarantees(tmp_path):
-    _, found = await checked(tmp_path, postgres=True, seed=1, jobs=1500, faults=0, rate=250, broken=True)
+    _, found = await checked(tmp_path, 1500, [], rate=250, broken=True)
     assert found.keys() >= {
         checker.every_accepted_job_ends,
         checker.no_key_makes_two_jobs,

@@ -1,9 +1,14 @@
-"""The app under test. Its trains write what they really do to the record, apart from Shunter's tables."""
+"""The app under test. Its trains write what they really do to the record, apart from Shunter's tables.
+
+It has two releases. The new one adds a field to the input, renames a train and raises a limit.
+"""
 
 import asyncio
 import os
 import time
+import zlib
 from contextlib import contextmanager
+from pathlib import Path
 
 from pydantic import BaseModel
 from sqlalchemy import MetaData
@@ -11,7 +16,12 @@ from sqlalchemy.orm import registry
 from sqlmodel import Field, SQLModel
 
 from shunter import App, Refused, RunContext, Train
-from tests.chaos.record import VARIABLE, Record
+from tests.chaos.plan import NEW_LIMIT, OLD_LIMIT
+from tests.chaos.record import UPGRADE_VARIABLE, VARIABLE, Record
+
+UPGRADED = Path(os.environ[UPGRADE_VARIABLE]).exists()
+record = Record(os.environ[VARIABLE])
+Output = tuple[str, int]  # the job and the attempt, which tell whose result counted
 
 app = App()
 metadata = MetaData()
@@ -34,6 +44,8 @@ class Work(BaseModel):
     subject: str | None = None
     seconds: float = 0
     refused: bool = False
+    if UPGRADED:
+        locale: str = "en"
 
 
 @app.on_startup
@@ -42,12 +54,18 @@ async def create_tables():
 
 
 def note(kind, input, job, attempt=0, detail=""):
-    Record(os.environ[VARIABLE]).note(kind, input.key, job, attempt, detail=detail)
+    record.note(kind, input.key, job, attempt, detail=detail)
+
+
+async def wait_out_a_failover():
+    """So that jobs which the database forgets still run when it gives their sequence numbers to new ones."""
+    while record.hold_flag.exists():
+        await asyncio.sleep(0.1)
 
 
 @contextmanager
 def recorded(input, ctx):
-    note("started", input, ctx.job_id, ctx.attempt)
+    note("started", input, ctx.job_id, ctx.attempt, getattr(input, "locale", "en"))
     how = "interrupted"
     try:
         yield
@@ -60,22 +78,23 @@ def recorded(input, ctx):
 
 
 @app.train("plain")
-async def plain(input: Work, ctx: RunContext) -> int:
-    """Every output is the attempt's number, which tells whose result counted."""
+async def plain(input: Work, ctx: RunContext) -> Output:
     with recorded(input, ctx):
         await asyncio.sleep(input.seconds)
-    return ctx.attempt
+        if zlib.crc32(input.key.encode()) % 3 == 0:
+            await wait_out_a_failover()
+    return str(ctx.job_id), ctx.attempt
 
 
 @app.train("keyed")
-class Keyed(Train[Work, int]):
+class Keyed(Train[Work, Output]):
     def queue_subject_key(self, input):
         return input.subject
 
     async def run(self, input, ctx: RunContext):
         with recorded(input, ctx):
             await self.work(input, ctx)
-        return ctx.attempt
+        return str(ctx.job_id), ctx.attempt
 
     async def work(self, input, ctx):
         await asyncio.sleep(input.seconds)
@@ -85,6 +104,14 @@ class Keyed(Train[Work, int]):
 class Once(Keyed): ...
 
 
+@app.train("mail.send" if UPGRADED else "mail", aliases=["mail"] if UPGRADED else [])
+class Mail(Keyed): ...
+
+
+@app.train("limited", concurrency=NEW_LIMIT if UPGRADED else OLD_LIMIT)
+class Limited(Keyed): ...
+
+
 @app.train("threaded")
 class Threaded(Keyed):
     def run(self, input, ctx):
@@ -92,7 +119,7 @@ class Threaded(Keyed):
             until = time.monotonic() + input.seconds
             while time.monotonic() < until and not ctx.cancelled:
                 time.sleep(0.01)
-        return ctx.attempt
+        return str(ctx.job_id), ctx.attempt
 
 
 @app.train("hooked")
@@ -152,10 +179,14 @@ class Retrying(Keyed):
 @app.train("junctions")
 class Junctions(Keyed):
     async def work(self, input, ctx):
-        async def step(name: str) -> None:
+        async def step(name: str) -> str:
             note("stepped", input, ctx.job_id, ctx.attempt, name)
             await asyncio.sleep(input.seconds / 2)
+            if name == "first":
+                await wait_out_a_failover()
+            return f"{ctx.job_id} {name}"
 
         for name in ("first", "second"):
-            await ctx.junction(name, step, name)
+            if (result := await ctx.junction(name, step, name)) != f"{ctx.job_id} {name}":
+                note("given", input, ctx.job_id, ctx.attempt, result)
             note("passed", input, ctx.job_id, ctx.attempt, name)
