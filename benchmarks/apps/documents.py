@@ -3,9 +3,12 @@
 import json
 import random
 import string
+import time
 from typing import Any
 
 from pydantic import BaseModel
+
+from benchmarks.apps.memory import settle_memory
 
 DEPTH = 20
 
@@ -35,6 +38,17 @@ def nested(size: int) -> tuple[str, str]:
         inner = [sections.pop()] if number % DEPTH else []
         sections.append({"title": f"{number:04}", "sections": inner})
     return _around_number(sections=sections)
+
+
+async def validation_times(size: int, count: int) -> list[float]:
+    """Seconds that pydantic alone takes over a nested document."""
+    body, times = "0".join(nested(size)).encode(), []
+    settle_memory()
+    for _ in range(count):
+        began = time.monotonic()
+        Document.model_validate_json(body)
+        times.append(time.monotonic() - began)
+    return times
 
 
 def _around_number(**members: object) -> tuple[str, str]:

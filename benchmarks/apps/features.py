@@ -4,8 +4,9 @@ from sqlmodel import select
 
 from benchmarks.apps.documents import Document
 from benchmarks.apps.drafts import Draft
+from benchmarks.apps.hooked import Drafted
 from benchmarks.apps.tally import tally
-from benchmarks.apps.trains import Adapter, Drafted, Keyed, app
+from benchmarks.apps.trains import Adapter, Keyed, app
 from benchmarks.apps.workload import Order, order
 from shunter import QueueContext, RunContext
 

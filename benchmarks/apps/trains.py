@@ -2,12 +2,10 @@
 
 from contextlib import AbstractAsyncContextManager
 
-from sqlmodel import SQLModel
-
-from benchmarks.apps.drafts import Draft
+from benchmarks.apps.job import do_job
 from benchmarks.apps.tally import tally
 from benchmarks.apps.workload import Order
-from shunter import App, Principal, QueueContext, Train
+from shunter import App, Principal, Train
 
 CALLER = Principal("api_key:benchmark", ["operator"])
 
@@ -16,7 +14,7 @@ app = App()
 
 @app.train("plain")
 async def plain(input: Order) -> None:
-    tally().record(input.number)
+    await do_job(input.number)
 
 
 @app.train("keyed")
@@ -28,19 +26,12 @@ class Keyed(Train[Order, None]):
         tally().record(input.number)
 
 
-@app.train("drafted")
-class Drafted(Train[Order, None]):
-    async def on_queue(self, input: Order, ctx: QueueContext) -> None:
-        ctx.session.add(Draft(job_id=ctx.job_id, customer=input.customer, cents=input.cents))
-
-    async def run(self, input: Order) -> None:
-        tally().record(input.number)
-
-
 class Adapter:
     async def install(self) -> None:
+        from benchmarks.apps.drafts import Draft  # only here, so that a worker does not load SQLModel
+
         async with app.running(worker=False):
-            await app.create_tables(SQLModel.metadata)
+            await app.create_tables(Draft.metadata)
 
     def running(self, *, worker: bool) -> AbstractAsyncContextManager[App]:
         return app.running(worker=worker)

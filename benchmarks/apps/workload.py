@@ -7,10 +7,11 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 API_KEY = "benchmark-key-for-loopback-use-only-0123456789"
-SLOTS = 1000
 
 DATABASE_URL = os.environ.get("BENCH_DATABASE_URL", "")
 TUNING: dict[str, Any] = json.loads(os.environ.get("BENCH_TUNING", "{}"))
+SLOTS: int = TUNING.get("slots", 1000)
+CLAIMED_AT_MOST: int = SLOTS + TUNING.get("ahead", 0)
 
 
 class Order(BaseModel):

@@ -3,10 +3,8 @@
 Use these through `trial.start_from`, so that rows which need the same database build it only once.
 """
 
-from sqlalchemy import Double, Table
-
+from benchmarks.harness.databases import Database
 from benchmarks.harness.trial import Trial
-from shunter.store.tables import jobs, outcomes, queue
 
 MILLION = 1_000_000
 
@@ -40,18 +38,18 @@ def copy_newest_job(trial: Trial, copies: int) -> None:
         job_input = f"convert_to(replace(convert_from(input, 'UTF8'), {old}, {new}), 'UTF8')"
 
     changed = {"seq": "seq + n", "rank": "rank + n", "id": job_id, "input": job_input}
-    for table in (jobs, queue, outcomes):
-        database.column(copying(table, changed, seq, counting))
+    for table in ("shunter_jobs", "shunter_queue", "shunter_outcomes"):
+        database.column(copying(database, table, changed, seq, counting))
     if not trial.system.on_sqlite:
         database.column(f"SELECT setval(pg_get_serial_sequence('shunter_jobs', 'seq'), {seq + copies})")
     database.tidy()
     trial.regard_as_ballast()
 
 
-def copying(table: Table, changed: dict[str, str], seq: int, counting: str) -> str:
-    times = {column.name: f"{column.name} + n * 1e-6" for column in table.columns if isinstance(column.type, Double)}
-    names = table.columns.keys()
+def copying(database: Database, table: str, changed: dict[str, str], seq: int, counting: str) -> str:
+    times = {name: f"{name} + n * 1e-6" for name in database.columns_of(table, "double%")}
+    names = database.columns_of(table)
     values = [(times | changed).get(name, name) for name in names]
     return f"""
-        INSERT INTO {table.name} ({", ".join(names)})
-        SELECT {", ".join(values)} FROM {table.name} CROSS JOIN ({counting}) AS copies WHERE seq = {seq}"""
+        INSERT INTO {table} ({", ".join(names)})
+        SELECT {", ".join(values)} FROM {table} CROSS JOIN ({counting}) AS copies WHERE seq = {seq}"""

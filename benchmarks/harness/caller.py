@@ -9,8 +9,8 @@ import httpx
 from benchmarks.apps.tally import Tally
 from benchmarks.apps.workload import API_KEY, json_around_number
 from benchmarks.harness.processes import PATIENCE_SECONDS, BenchmarkError
-from shunter.admission.batch import MAX_BATCH_ITEMS
 
+MAX_BATCH_ITEMS = 10_000
 TICK_SECONDS = 0.01
 _AN_ORDER = json_around_number()
 

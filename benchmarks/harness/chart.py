@@ -7,7 +7,7 @@ from benchmarks.harness.report import amount
 from benchmarks.harness.rows import RATE, Result
 from benchmarks.harness.systems import SHUNTER
 
-PANEL_WIDTH, PANEL_HEIGHT, COLUMNS = 420, 140, 2
+PANEL_WIDTH, PANEL_HEIGHT, COLUMNS = 420, 160, 2
 LABEL_WIDTH, LONGEST_BAR, LINE_HEIGHT = 150, 185, 20
 STYLE = """
 text { font: 12px system-ui, sans-serif; fill: #1f2328 } .title { font-weight: 600 }

@@ -12,10 +12,10 @@ from uuid import uuid4
 
 import asyncpg
 
-from tests.support.postgres import Cluster
+from tests.support.postgres import PreloadedCluster
 
 # Memory and checkpoints are sized as on a small production server. Commits keep their default, full durability.
-POSTGRES_SETTINGS = {"shared_buffers": "1GB", "max_wal_size": "8GB", "fsync": "on", "synchronous_commit": "on"}
+POSTGRES_SETTINGS = {"shared_buffers": "1GB", "max_wal_size": "8GB", "max_connections": 300, "synchronous_commit": "on"}
 
 
 class Database(ABC):
@@ -27,6 +27,10 @@ class Database(ABC):
 
     def value(self, sql: str) -> Any:
         return self.column(sql)[0]
+
+    @abstractmethod
+    def columns_of(self, table: str, of_type: str = "%") -> list[str]:
+        """The names of its columns, or of those whose type is LIKE that."""
 
     @abstractmethod
     def tidy(self) -> None:
@@ -66,7 +70,7 @@ class PostgresServer:
 
 @contextmanager
 def postgres_server() -> Iterator[PostgresServer]:
-    with Cluster(**POSTGRES_SETTINGS) as cluster, asyncio.Runner() as runner:  # type: ignore[no-untyped-call]
+    with PreloadedCluster(**POSTGRES_SETTINGS) as cluster, asyncio.Runner() as runner:  # type: ignore[no-untyped-call]
         yield PostgresServer(cluster, runner)
 
 
@@ -78,6 +82,10 @@ class Postgres(Database):
 
     def column(self, sql: str) -> list[Any]:
         return self.server.column(sql, self.name)
+
+    def columns_of(self, table: str, of_type: str = "%") -> list[str]:
+        wanted = f"table_name = '{table}' AND data_type LIKE '{of_type}'"
+        return self.column(f"SELECT column_name FROM information_schema.columns WHERE {wanted}")
 
     def tidy(self) -> None:
         self.column("VACUUM ANALYZE")
@@ -115,6 +123,9 @@ class Sqlite(Database):
     def column(self, sql: str) -> list[Any]:
         with closing(sqlite3.connect(self.path, isolation_level=None)) as connection:
             return [row[0] for row in connection.execute(sql)]
+
+    def columns_of(self, table: str, of_type: str = "%") -> list[str]:
+        return self.column(f"SELECT name FROM pragma_table_info('{table}') WHERE type LIKE '{of_type}'")
 
     def tidy(self) -> None:
         self.column("PRAGMA wal_checkpoint(TRUNCATE)")

@@ -8,10 +8,11 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-VENV = ROOT / ".venv-peers"
+VENV = Path(os.environ.get("PEERS_VENV", ROOT / ".venv-peers"))
 PYTHON = VENV / "bin" / "python"
 REQUIREMENTS = ROOT / "benchmarks" / "peers" / "requirements.txt"
 CONSTRAINTS = ROOT / "constraints.txt"
+GRAPHILE_WORKER = "graphile-worker@0.17.3"  # the last release that runs on Node 20
 PROJECTS = [ROOT, ROOT / "clients" / "python"]
 
 
@@ -32,6 +33,22 @@ def choose_python() -> str:
         *map(str, sorted(pyenv.glob("versions/3.*/bin/python"))),
     ]
     return next((python for python in found if python and version_of(python) >= (3, 12)), sys.executable)
+
+
+def import_path(checkout: Path) -> str:
+    """A `PYTHONPATH` that puts this checkout's Shunter before the installed one."""
+    return os.pathsep.join(str(checkout.resolve() / folder) for folder in ("runner", "api", "clients/python"))
+
+
+def prepare_node() -> bool:
+    """Install graphile-worker beside the other peers. False if there is no npm."""
+    if not shutil.which("npm"):
+        return False
+    if not (stamp := VENV / GRAPHILE_WORKER).exists():
+        options = ["--no-save", "--no-package-lock", "--no-audit", "--no-fund", "--ignore-scripts"]
+        subprocess.run(["npm", "install", f"--prefix={VENV}", *options, GRAPHILE_WORKER], check=True)
+        stamp.touch()
+    return True
 
 
 def prepare_environment() -> None:

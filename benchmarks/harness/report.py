@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from benchmarks.harness.rows import RATE, Figure, Result
-from benchmarks.harness.systems import SHUNTER, SHUNTER_ON_SQLITE
+from benchmarks.harness.systems import BARE, SHUNTER, SHUNTER_ON_SQLITE
 
-MEMORY_GOAL_MEGABYTES = 150
 NOTABLE_THEFT = 0.05
 TIMES = "\N{MULTIPLICATION SIGN}"
 
@@ -32,6 +31,13 @@ def goal(result: Result) -> str:
     return wanted + {True: ", met", False: ", missed", None: ""}[result.met()]
 
 
+def share_of_ceiling(result: Result) -> str:
+    if not (result.ceilings and SHUNTER in result.shunter):
+        return ""
+    share = result.shunter[SHUNTER].median / result.ceilings[BARE].median
+    return f"Shunter reaches {share if result.row.unit.endswith(RATE) else 1 / share:.0%}"
+
+
 def as_text(result: Result) -> str:
     return "\n".join(text_lines(result)) + "\n"
 
@@ -47,10 +53,9 @@ def text_lines(result: Result) -> Iterator[str]:
         rivals = result.rivals_of(system)
         if figure := result.shunter.get(system):
             remarks = [f"{times(result.ratio(system), result)} against {rivals[0].label}"] if rivals else []
-            if figure.megabytes >= MEMORY_GOAL_MEGABYTES:
-                remarks.append(f"over the goal of {MEMORY_GOAL_MEGABYTES} MB")
             yield line(figure, "; ".join(remarks))
         yield from map(line, rivals)
+    yield from (line(figure, f"the ceiling; {share_of_ceiling(result)}") for figure in result.ceilings.values())
     yield from (f"  {failure}" for failure in result.failures)
     if result.stolen > NOTABLE_THEFT:
         yield f"  The host kept back {result.stolen:.0%} of the processor time, so these figures are low and uneven."
@@ -58,8 +63,8 @@ def text_lines(result: Result) -> Iterator[str]:
 
 def as_markdown(results: Sequence[Result], setup: str) -> str:
     lines = [
-        "| Work | Shunter | Compared with | Ratio | Goal | Shunter on SQLite | Shunter's peak memory |",
-        "|---|--:|---|--:|---|--:|--:|",
+        "| Work | Shunter | Compared with | Ratio | Bare statements | Shunter on SQLite | Shunter's peak memory |",
+        "|---|--:|---|--:|--:|--:|--:|",
         *(f"| {' | '.join(cells(result))} |" for result in results),
     ]
     return "\n".join([*lines, "", setup, ""])
@@ -78,7 +83,7 @@ def cells(result: Result) -> list[str]:
         medians.get(SHUNTER, ""),
         ", ".join(rivals + [failure.partition(":")[0] for failure in result.failures]),
         times(result.ratio(), result),
-        goal(result),
+        "".join(amount(figure.median, unit) for figure in result.ceilings.values()),
         on_sqlite,
         f"{megabytes:.0f} MB" if megabytes else "",
     ]

@@ -3,12 +3,13 @@
 import statistics
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from benchmarks.harness.processes import BenchmarkError
-from benchmarks.harness.systems import SHUNTER, SHUNTER_ON_SQLITE, System
+from benchmarks.harness.systems import BARE, SHUNTER, SHUNTER_ON_SQLITE, System
 from benchmarks.harness.trial import Session, Trial, install
+from tests.support.postgres import SLOW_FLUSH
 
 Measure = Callable[[Trial], Iterable[float]]
 Reading = tuple[float, float]  # a figure, and the peak memory behind it
@@ -19,6 +20,7 @@ RATE = "/s"
 
 @dataclass(frozen=True)
 class Row:
+    name: str
     measure: Measure
     title: str
     unit: str
@@ -27,10 +29,8 @@ class Row:
     goal: float | None
     at_most: float | None
     only_when_named: bool
-
-    @property
-    def name(self) -> str:
-        return self.measure.__name__.replace("_", "-")
+    on_sqlite: bool
+    slow_flush: bool = False
 
 
 ROWS: dict[str, Row] = {}
@@ -45,20 +45,30 @@ def row(
     goal: float | None = None,
     at_most: float | None = None,
     only_when_named: bool = False,
+    on_sqlite: bool = True,
 ) -> Callable[[Measure], Measure]:
     """Register a function that is given a `Trial` on an empty database and yields a figure per round.
 
-    It is run for Shunter on both databases and for each of `peers`. `goal` is how many times better Shunter should be
-    than the best peer, or than `baseline`: a label and another such function, run on Shunter. `at_most` is a goal for
-    the figure itself. More is better if `unit` ends in "/s", and otherwise less.
+    It is run for Shunter on both databases and for each of `peers`, among which `BARE` is a ceiling and no rival.
+    `goal` is how many times better Shunter should be than the best peer, or than `baseline`: a label and another such
+    function, run on Shunter. `at_most` is a goal for the figure itself.
+    More is better if `unit` ends in "/s", and otherwise less.
     """
 
     def register(measure: Measure) -> Measure:
-        added = Row(measure, title, unit, peers, baseline, goal, at_most, only_when_named)
-        ROWS[added.name] = added
+        name = measure.__name__.replace("_", "-")
+        ROWS[name] = Row(name, measure, title, unit, peers, baseline, goal, at_most, only_when_named, on_sqlite)
         return measure
 
     return register
+
+
+def also_with_slow_flush(measure: Measure) -> Measure:
+    """Put above `@row`. Registers it again, as NAME-slow, on a Postgres whose every flush takes 2 ms longer."""
+    plain = ROWS[measure.__name__.replace("_", "-")]
+    name, title = f"{plain.name}-slow", f"{plain.title}, 2 ms flush"
+    ROWS[name] = replace(plain, name=name, title=title, on_sqlite=False, slow_flush=True)
+    return measure
 
 
 def rows_of(measure: Callable[[Trial], Readings], *rows: tuple[str, str, str]) -> None:
@@ -98,7 +108,9 @@ class Result:
     row: Row
     shunter: dict[System, Figure] = field(default_factory=dict)
     rivals: dict[System, Figure] = field(default_factory=dict)  # the peers, or the baseline on each database
+    ceilings: dict[System, Figure] = field(default_factory=dict)
     failures: list[str] = field(default_factory=list)
+    failed: set[str] = field(default_factory=set)  # the names of those systems
     stolen: float = 0.0  # the share of processor time that a virtual machine's host kept back
 
     def rivals_of(self, system: System) -> list[Figure]:
@@ -136,17 +148,19 @@ def run_row(row: Row, session: Session, systems: Sequence[System]) -> Result:
             figures[system] = Figure(label, samples, trial.megabytes)
         except BenchmarkError as error:
             result.failures.append(f"{label} failed: {error}")
+            result.failed.add(system.name)
         finally:
             trial.database.drop()
 
     entries: list[tuple[dict[System, Figure], System, str, Measure]] = []
     for system in systems:
-        if system in (SHUNTER, SHUNTER_ON_SQLITE):
+        if system == SHUNTER or (system == SHUNTER_ON_SQLITE and row.on_sqlite):
             entries.append((result.shunter, system, system.label, row.measure))
             if row.baseline:
                 entries.append((result.rivals, system, *row.baseline))
         elif system in row.peers:
-            entries.append((result.rivals, system, system.label, row.measure))
+            entries.append((result.ceilings if system == BARE else result.rivals, system, system.label, row.measure))
+    session.postgres.cluster.delay_flushes(SLOW_FLUSH if row.slow_flush else 0)
     with ExitStack() as stack:
         contenders = [stack.enter_context(closing(contend(*entry))) for entry in entries]
         while contenders:

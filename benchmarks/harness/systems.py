@@ -32,6 +32,7 @@ class System:
     work: str | None = "-m benchmarks.apps benchmarks.apps.actions:work {}"
     on_sqlite: bool = False
     needs_python: tuple[int, ...] = (3, 11)
+    is_shunter: bool = False
 
 
 SHUNTER = System(
@@ -43,8 +44,18 @@ SHUNTER = System(
     unfinished="shunter_queue",
     serve="-m shunter_api.cli serve benchmarks.apps.trains:app --no-worker",
     work="-m shunter_api.cli worker benchmarks.apps.trains:app",
+    is_shunter=True,
 )
 SHUNTER_ON_SQLITE = replace(SHUNTER, name="sqlite", label="Shunter on SQLite", on_sqlite=True)
+BARE = System(
+    "bare",
+    "Bare statements",
+    "benchmarks.peers.bare",
+    SHUNTER.jobs,
+    SHUNTER.succeeded,
+    SHUNTER.unfinished,
+    serve=f"-m uvicorn benchmarks.peers.bare_api:api {UVICORN_OPTIONS}",
+)
 PGQUEUER = System(
     "pgqueuer",
     "PgQueuer",
@@ -79,6 +90,17 @@ DBOS = System(
     unfinished="dbos.workflow_status WHERE status IN ('ENQUEUED', 'PENDING')",
     id_column="workflow_uuid",
 )
+_GRAPHILE_JOBS = "graphile_worker._private_jobs"
+_GRAPHILE_IDS = f"generate_series(1, pg_sequence_last_value(pg_get_serial_sequence('{_GRAPHILE_JOBS}', 'id'))) AS id"
+GRAPHILE = System(
+    "graphile",
+    "graphile-worker",
+    "benchmarks.peers.graphile",
+    jobs=_GRAPHILE_IDS,  # it deletes a job that succeeds
+    succeeded=f"(SELECT id FROM {_GRAPHILE_IDS} EXCEPT SELECT id FROM {_GRAPHILE_JOBS}) AS deleted",
+    unfinished=_GRAPHILE_JOBS,
+    work="-m benchmarks.peers.graphile",
+)
 SQLMODEL = System(
     "sqlmodel",
     "FastAPI with SQLModel",
@@ -89,4 +111,6 @@ SQLMODEL = System(
     work=None,
 )
 
-SYSTEMS = {s.name: s for s in (SHUNTER, SHUNTER_ON_SQLITE, PGQUEUER, OBAN, PROCRASTINATE, DBOS, SQLMODEL)}
+SYSTEMS = {
+    s.name: s for s in (SHUNTER, SHUNTER_ON_SQLITE, PGQUEUER, OBAN, PROCRASTINATE, DBOS, GRAPHILE, SQLMODEL, BARE)
+}

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from benchmarks.apps.memory import peak_megabytes
 from benchmarks.apps.tally import Tally
 from benchmarks.apps.workload import API_KEY, SLOTS
 from benchmarks.harness.databases import Database, Postgres, PostgresServer, Sqlite
+from benchmarks.harness.environment import import_path
 from benchmarks.harness.load import Posting, post_orders
 from benchmarks.harness.processes import BenchmarkError, Process, python_process
 from benchmarks.harness.systems import System, peer_settings
@@ -42,6 +43,7 @@ class Session:
     rounds: int
     quick: bool
     overrides: dict[str, Any]
+    checkout: Path  # of the Shunter that is measured
     prepared: dict[object, tuple[Database, Contents]] = field(default_factory=dict)
 
 
@@ -53,6 +55,7 @@ class Trial:
         self.megabytes = 0.0
         self.posting = Posting()
         self.settings: dict[str, object] = {"worker_concurrency": SLOTS}  # Shunter's, for processes started later
+        self.tuning: dict[str, object] = {}  # for the same processes, over what `settings.toml` says
         self._use(Sqlite(session.folder) if system.on_sqlite else Postgres(session.postgres), Contents())
 
     def scaled(self, count: int) -> int:
@@ -61,6 +64,8 @@ class Trial:
 
     def use_app(self, module: str) -> None:
         """From now on, Shunter serves and works the `app` of this module of `benchmarks.apps`."""
+        if not self.system.is_shunter:
+            return
         command, app = "-m shunter_api.cli", f"benchmarks.apps.{module}"
         serve, work = f"{command} serve {app}:app --no-worker", f"{command} worker {app}:app"
         self.system = replace(self.system, adapter=app, serve=serve, work=work)
@@ -122,9 +127,7 @@ class Trial:
         """Run Python with these arguments for the length of the block, and note its peak memory."""
         with python_process(list(arguments), self._environment(role)) as process:
             yield process
-            if process.popen.poll() is not None:
-                raise process.failure("The process ended by itself.")
-            self.megabytes = max(self.megabytes, peak_megabytes(process.popen.pid))
+            self._note_memory(process)
 
     @contextmanager
     def server(self, command: str | None = None) -> Iterator[str]:
@@ -146,6 +149,22 @@ class Trial:
         with self.process(*self.system.work.split()) as worker:
             yield worker
 
+    @contextmanager
+    def workers(self, count: int) -> Iterator[list[Process]]:
+        assert self.system.work
+        with ExitStack() as stack:
+            command, environment = self.system.work.split(), self._environment()
+            fleet = [stack.enter_context(python_process(command, environment)) for _ in range(count)]
+            yield fleet
+            for worker in fleet:
+                self._note_memory(worker)
+                worker.popen.terminate()  # all at once, since each takes a while to stop
+
+    def _note_memory(self, process: Process) -> None:
+        if process.popen.poll() is not None:
+            raise process.failure("The process ended by itself.")
+        self.megabytes = max(self.megabytes, peak_megabytes(process.popen.pid))
+
     def call(self, function: Callable[..., Awaitable[Any]], **keywords: object) -> Any:
         """Await a function from `benchmarks.apps` in a process of its own. Keywords and result travel as JSON."""
         answer = self._call(function, **keywords)
@@ -158,11 +177,13 @@ class Trial:
             return json.loads(process.last_line())
 
     def _environment(self, role: str = "") -> dict[str, str]:
+        tuning = peer_settings(self.system.name, role, self.row.removesuffix("-slow"), self.row) | self.tuning
         return {name: value for name, value in os.environ.items() if not name.startswith("SHUNTER_")} | {
             "BENCH_ADAPTER": self.system.adapter,
             "BENCH_DATABASE_URL": self.database.url,
             "BENCH_TALLY": str(self.tally_path),
-            "BENCH_TUNING": json.dumps(peer_settings(self.system.name, role, self.row) | self.session.overrides),
+            "BENCH_TUNING": json.dumps(tuning | self.session.overrides),
+            "PYTHONPATH": import_path(self.session.checkout),
             "SHUNTER_API_KEYS": json.dumps([{"name": "benchmark", "key": API_KEY, "roles": ["operator"]}]),
             "SHUNTER_DATABASE_URL": self.database.url,
             **{f"SHUNTER_{name.upper()}": str(value) for name, value in self.settings.items()},
@@ -187,13 +208,20 @@ class Trial:
     def drain_rate(self) -> float:
         """Start a worker. Jobs per second, from the first job's start until the last one's outcome is committed."""
         numbers, jobs = self._work()
-        unfinished = f"SELECT 1 FROM {self.system.unfinished} LIMIT 1"
         with self.worker() as worker:
-            # The tally says when to start asking the database, which would otherwise slow the worker down.
-            ended = worker.wait_until(lambda: self.tally.count(numbers, 0) <= len(numbers) - jobs, "all had run", 0.01)
-            if not self.contents.ballast:
-                ended = worker.wait_until(lambda: not self.database.column(unfinished), "all had ended", 0.002)
+            ended = self._wait_until_ended(worker, numbers, jobs)
         return jobs / (ended - min(self.tally.starts(numbers)))
+
+    def wait_until_drained(self, worker: Process) -> None:
+        self._wait_until_ended(worker, *self._work())
+
+    def _wait_until_ended(self, worker: Process, numbers: range, jobs: int) -> float:
+        unfinished = f"SELECT 1 FROM {self.system.unfinished} LIMIT 1"
+        # The tally says when to start asking the database, which would otherwise slow the worker down.
+        ended = worker.wait_until(lambda: self.tally.count(numbers, 0) <= len(numbers) - jobs, "all had run", 0.01)
+        if not self.contents.ballast:
+            ended = worker.wait_until(lambda: not self.database.column(unfinished), "all had ended", 0.002)
+        return ended
 
     def _work(self) -> tuple[range, int]:
         """The order numbers that jobs other than ballast may have, and how many such jobs are stored."""

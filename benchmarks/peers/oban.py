@@ -6,15 +6,15 @@ from contextlib import asynccontextmanager, nullcontext
 import oban
 import oban.schema
 
-from benchmarks.apps.tally import tally
-from benchmarks.apps.workload import SLOTS, TUNING, Order
+from benchmarks.apps.job import do_job
+from benchmarks.apps.workload import CLAIMED_AT_MOST, TUNING, Order
 from benchmarks.peers.pool import connection_pool
 
 
 @oban.worker()
 class Plain:
     async def process(self, job: oban.Job) -> None:
-        tally().record(Order.model_validate(job.args).number)
+        await do_job(Order.model_validate(job.args).number)
 
 
 def job_for(order: Order) -> oban.Job:
@@ -29,7 +29,7 @@ class Adapter:
 
     @asynccontextmanager
     async def running(self, *, worker: bool) -> AsyncIterator[None]:
-        queue = {"limit": SLOTS, "debounce_interval": TUNING["debounce_seconds"]}
+        queue = {"limit": CLAIMED_AT_MOST, "debounce_interval": TUNING["debounce_seconds"]}
         async with connection_pool() as pool:
             self.oban = oban.Oban(pool=pool, queues={"default": queue} if worker else None)
             async with self.oban if worker else nullcontext():

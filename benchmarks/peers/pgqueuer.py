@@ -7,12 +7,12 @@ from contextlib import asynccontextmanager
 import asyncpg
 from pgqueuer import AsyncpgPoolDriver, Job, Queries, QueueManager
 
-from benchmarks.apps.tally import tally
-from benchmarks.apps.workload import DATABASE_URL, SLOTS, TUNING, Order
+from benchmarks.apps.job import do_job
+from benchmarks.apps.workload import CLAIMED_AT_MOST, DATABASE_URL, TUNING, Order
 
 
 async def run(job: Job) -> None:
-    tally().record(Order.model_validate_json(job.payload or b"").number)
+    await do_job(Order.model_validate_json(job.payload or b"").number)
 
 
 async def skip_reset(_: object) -> None:
@@ -35,7 +35,7 @@ class Adapter:
             manager = QueueManager(self.queries)
             manager.entrypoint("plain")(run)
             if worker:
-                tasks.create_task(manager.run(batch_size=TUNING["batch_size"], max_concurrent_tasks=SLOTS))
+                tasks.create_task(manager.run(batch_size=TUNING["batch_size"], max_concurrent_tasks=CLAIMED_AT_MOST))
             yield
             manager.shutdown.set()
 

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from uuid import UUID, uuid4
 
 from sqlalchemy.ext.asyncio import create_async_engine
-from sqlmodel import Field, SQLModel
+from sqlmodel import Field, SQLModel, select
 from sqlmodel.ext.asyncio.session import AsyncSession
 
 from benchmarks.apps.drafts import Draft
@@ -37,6 +37,8 @@ class Adapter:
     async def enqueue(self, order: Order, idempotency_key: str | None = None) -> str:
         job_id = uuid4()
         async with AsyncSession(self.engine, expire_on_commit=False) as session:
+            if TUNING["queries_first"]:
+                (await session.exec(select(Draft).where(Draft.job_id == job_id))).first()
             session.add(Draft(job_id=job_id, customer=order.customer, cents=order.cents))
             session.add(Job(id=job_id, input=order.model_dump_json()))
             await session.commit()

@@ -6,6 +6,7 @@ from benchmarks.rows import (
     commands,
     executors,
     features,
+    fleets,
     inputs,
     reading,
     sdk,
@@ -13,12 +14,22 @@ from benchmarks.rows import (
     workloads,
 )
 
+# What `--main` runs.
+MAIN = [
+    *("enqueue", "enqueue-slow", "enqueue-keys", "hook", "hook-query", "hook-batch", "sdk", "accept-nested"),
+    *("drain", "subjects", "one-subject", "one-subject-slow", "latency", "latency-slow"),
+    *("fleet-12x4", "fleet-12x4-slow", "fleet-4x100", "fleet-4x100-slow"),
+    *("threads", "processes", "drain-old-snapshot", "worker-memory"),
+]
+
 __all__ = [
+    "MAIN",
     "against_peers",
     "at_scale",
     "commands",
     "executors",
     "features",
+    "fleets",
     "inputs",
     "reading",
     "sdk",

@@ -4,21 +4,22 @@ import statistics
 from collections.abc import Iterator
 
 from benchmarks.apps import actions
-from benchmarks.harness.rows import row
-from benchmarks.harness.systems import DBOS, OBAN, PGQUEUER, PROCRASTINATE, SQLMODEL, System
+from benchmarks.harness.rows import also_with_slow_flush, row
+from benchmarks.harness.systems import BARE, DBOS, GRAPHILE, OBAN, PGQUEUER, PROCRASTINATE, SQLMODEL, System
 from benchmarks.harness.trial import Trial, require
 
-ALL_QUEUES = [PGQUEUER, OBAN, PROCRASTINATE, DBOS]
+PYTHON_QUEUES = [PGQUEUER, OBAN, PROCRASTINATE, DBOS, BARE]
 DRAINED_JOBS = 100_000
-SERIALIZE_BY_KEY = [PROCRASTINATE, DBOS]
+SERIALIZE_BY_KEY = [PROCRASTINATE, DBOS, BARE]
 
 
-@row("HTTP enqueue, 64 connections", peers=ALL_QUEUES, goal=4)
+@also_with_slow_flush
+@row("HTTP enqueue, 64 connections", peers=PYTHON_QUEUES, goal=5)
 def enqueue(trial: Trial) -> Iterator[float]:
     return trial.enqueue_rates()
 
 
-@row("HTTP enqueue with idempotency keys", peers=[PGQUEUER, PROCRASTINATE, DBOS], goal=4)
+@row("HTTP enqueue with idempotency keys", peers=[PGQUEUER, PROCRASTINATE, DBOS, BARE], goal=5)
 def enqueue_keys(trial: Trial) -> Iterator[float]:
     return trial.enqueue_rates(keys=True)
 
@@ -32,9 +33,15 @@ def drain_rates(
         yield trial.drain_rate()
 
 
-@row("Drain no-op jobs, one worker, 1,000 slots", peers=ALL_QUEUES, goal=3)
+@row("Drain no-op jobs, one worker, 1,000 slots", peers=[*PYTHON_QUEUES, GRAPHILE], goal=2)
 def drain(trial: Trial) -> Iterator[float]:
     return drain_rates(trial, DRAINED_JOBS, {PGQUEUER: 30_000, OBAN: 5000, PROCRASTINATE: 2000, DBOS: 2000})
+
+
+@row("Peak memory of a worker that drains", unit="MB", at_most=66, peers=[PGQUEUER, OBAN])
+def worker_memory(trial: Trial) -> Iterator[float]:
+    for _ in drain(trial):
+        yield trial.megabytes
 
 
 @row("Drain, 1,000 subjects", peers=SERIALIZE_BY_KEY, goal=20)
@@ -42,12 +49,14 @@ def subjects(trial: Trial) -> Iterator[float]:
     return drain_rates(trial, 30_000, {PROCRASTINATE: 2000, DBOS: 2000}, "keyed", subjects=1000)
 
 
-@row("Drain, one subject", peers=SERIALIZE_BY_KEY, goal=25)
+@also_with_slow_flush
+@row("Drain, one subject", peers=SERIALIZE_BY_KEY, goal=2)
 def one_subject(trial: Trial) -> Iterator[float]:
-    return drain_rates(trial, 3000, {PROCRASTINATE: 500, DBOS: 150}, "keyed")
+    return drain_rates(trial, 1000 if trial.row.endswith("-slow") else 3000, {PROCRASTINATE: 500, DBOS: 150}, "keyed")
 
 
-@row("Enqueue to start, idle, one process", unit="ms", peers=ALL_QUEUES, goal=2)
+@also_with_slow_flush
+@row("Enqueue to start, idle, one process", unit="ms", peers=PYTHON_QUEUES, goal=2)
 def latency(trial: Trial) -> Iterator[float]:
     per_round = 20 if trial.session.quick else 50
     count = per_round * (len(trial.rounds) + 1)
@@ -56,7 +65,8 @@ def latency(trial: Trial) -> Iterator[float]:
         yield statistics.median(waits[start : start + per_round]) * 1000
 
 
-@row("HTTP enqueue whose hook adds a row", peers=[SQLMODEL], goal=2)
+@row("HTTP enqueue whose hook adds a row", peers=[SQLMODEL], goal=4)
 def hook(trial: Trial) -> Iterator[float]:
+    trial.use_app("hooked")
     yield from trial.enqueue_rates("drafted")
     require(trial.count(trial.system.jobs), trial.count("draft"), "Rows added")

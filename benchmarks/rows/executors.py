@@ -1,43 +1,44 @@
 """What each executor costs a job that does nothing, and what processes gain on jobs that compute."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
-from benchmarks.apps import executors
 from benchmarks.harness.rows import row
 from benchmarks.harness.trial import Trial
+from benchmarks.rows.against_peers import DRAINED_JOBS, drain_rates
 
 
-def timings(trial: Trial, work: Callable[..., object], executor: str, count: int) -> Iterator[float]:
+def rates(trial: Trial, work: str, executor: str, jobs: int) -> Iterator[float]:
+    trial.use_app("executors")
+    trial.tuning |= {"work": work, "executor": executor}
     for _ in trial.rounds:
-        first = trial.expect(count)
-        yield trial.call(executors.seconds_for, work=work.__name__, executor=executor, first=first, count=count)
+        trial.start_from(Trial.fill, jobs, "work")
+        yield trial.drain_rate()
 
 
-def rates(trial: Trial, work: Callable[..., object], executor: str, jobs: int) -> Iterator[float]:
-    count = trial.scaled(jobs)
-    return (count / seconds for seconds in timings(trial, work, executor, count))
+def async_trains(trial: Trial) -> Iterator[float]:
+    return drain_rates(trial, DRAINED_JOBS, {})
 
 
-@row("No-op jobs on threads")
+@row("No-op jobs on threads", baseline=("async trains", async_trains), goal=0.4)
 def threads(trial: Trial) -> Iterator[float]:
-    return rates(trial, executors.on_a_thread, "thread", 10_000)
+    return rates(trial, "blocking", "thread", trial.scaled(20_000))
 
 
-@row("No-op jobs on pool processes")
+@row("No-op jobs on pool processes", baseline=("async trains", async_trains), goal=0.1)
 def processes(trial: Trial) -> Iterator[float]:
-    return rates(trial, executors.on_a_thread, "process", 1500)
+    return rates(trial, "blocking", "process", trial.scaled(8000))
 
 
 @row("No-op jobs on a runner")
 def remote(trial: Trial) -> Iterator[float]:
     with trial.server("-m shunter_api.cli runner benchmarks.apps.executors:runner") as url:
-        yield from rates(trial, executors.on_the_loop, url, 2000)
+        yield from rates(trial, "on_the_loop", url, trial.scaled(2000))
 
 
 def computing_on_threads(trial: Trial) -> Iterator[float]:
-    return (seconds * 1000 for seconds in timings(trial, executors.compute, "thread", 2))
+    return (2000 / rate for rate in rates(trial, "compute", "thread", 2))
 
 
 @row("Two CPU-bound jobs on pool processes", unit="ms", baseline=("threads", computing_on_threads), goal=1.8)
 def cpu_bound(trial: Trial) -> Iterator[float]:
-    return (seconds * 1000 for seconds in timings(trial, executors.compute, "process", 2))
+    return (2000 / rate for rate in rates(trial, "compute", "process", 2))

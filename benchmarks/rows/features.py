@@ -9,6 +9,7 @@ from benchmarks.apps.features import JUNCTIONS
 from benchmarks.harness.caller import calling
 from benchmarks.harness.load import Posting, get_rate
 from benchmarks.harness.rows import RATE, Readings, row, rows_of
+from benchmarks.harness.systems import SQLMODEL
 from benchmarks.harness.trial import Trial, require
 from benchmarks.rows.against_peers import drain_rates
 from tests.api import issuer
@@ -66,7 +67,7 @@ def hook_keys(trial: Trial) -> Iterator[float]:
     require(trial.count(trial.system.jobs), trial.count("draft"), "Rows added")
 
 
-@row("HTTP enqueue whose hook queries, then adds a row")
+@row("HTTP enqueue whose hook queries, then adds a row", peers=[SQLMODEL], goal=1)
 def hook_query(trial: Trial) -> Iterator[float]:
     yield from post_rates(trial, "querying")
     require(trial.count(trial.system.jobs), trial.count("draft"), "Rows added")
@@ -81,10 +82,14 @@ def hook_nested(trial: Trial) -> Iterator[float]:
         trial.database.column(f"DELETE FROM shunter_{table} WHERE train = 'child'")
 
 
-@row("A batch on one subject, whose hook adds a row")
+def single_enqueues(trial: Trial) -> Iterator[float]:
+    return post_rates(trial, "drafted-keyed")
+
+
+@row("A batch on one subject, whose hook adds a row", baseline=("single enqueues", single_enqueues), goal=1)
 def hook_batch(trial: Trial) -> Iterator[float]:
     trial.use_app("features")
-    size = trial.scaled(500)
+    size = trial.scaled(2000)
     with trial.server() as url, calling(url) as caller:
         for _ in trial.rounds:
             began = time.monotonic()

@@ -1,20 +1,22 @@
 """What the size and the shape of inputs cost, singly and in batches."""
 
+import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import pairwise
 
-from benchmarks.apps.documents import flat, nested
+from benchmarks.apps.documents import flat, nested, validation_times
 from benchmarks.harness.caller import batch_of, calling
 from benchmarks.harness.load import CONNECTIONS, Posting
-from benchmarks.harness.rows import RATE, Readings, rows_of
+from benchmarks.harness.rows import RATE, Readings, row, rows_of
 from benchmarks.harness.trial import Trial, install
 
 Shape = Callable[[int], tuple[str, str]]
 
 SIZES = {"100 B": 100, "10 KB": 10_000, "250 KB": 250_000}
+TIMED_ALONE = 31
 
 
 def enqueue_and_drain(shape: Shape, size: int, trial: Trial) -> Readings:
@@ -46,6 +48,25 @@ def large_batch(shape: Shape, size: int, items: int, trial: Trial) -> Readings:
             posted.result()
             figures.append((probes[-1] - probes[0], max(later - at for at, later in pairwise(probes))))
     return [[(seconds * 1000, trial.megabytes) for seconds in of_round] for of_round in figures]
+
+
+def pydantic_alone(trial: Trial) -> Iterator[float]:
+    for _ in trial.rounds:
+        yield statistics.median(trial.call(validation_times, size=SIZES["250 KB"], count=TIMED_ALONE)) * 1000
+
+
+@row("Accept one nested input of 250 KB", unit="ms", baseline=("model_validate_json", pydantic_alone), goal=0.5)
+def accept_nested(trial: Trial) -> Iterator[float]:
+    trial.use_app("features")
+    around_number = nested(SIZES["250 KB"])
+    with trial.server() as url, calling(url) as caller:
+        for _ in trial.rounds:
+            times = []
+            for _ in range(TIMED_ALONE):
+                body, began = str(trial.expect(1)).join(around_number), time.monotonic()
+                caller.post("/v1/trains/document/enqueue", body)
+                times.append(time.monotonic() - began)
+            yield statistics.median(times) * 1000
 
 
 for shape in (flat, nested):

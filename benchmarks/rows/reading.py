@@ -5,6 +5,7 @@ import statistics
 import sys
 import time
 from collections.abc import Sequence
+from datetime import UTC, datetime
 
 import httpx
 
@@ -14,7 +15,6 @@ from benchmarks.harness.processes import BenchmarkError
 from benchmarks.harness.rows import row
 from benchmarks.harness.systems import System
 from benchmarks.harness.trial import Trial
-from shunter.jobs import to_datetime
 
 FILTERS = [
     "",
@@ -80,10 +80,11 @@ def time_every_path(trial: Trial) -> dict[str, list[float]]:
     trial.start_from(add_ballast, size, size)
     vary_history(trial, size)
     value = trial.database.value
+    early = value("SELECT created_at FROM shunter_jobs WHERE seq = 1000")
     places = {
         "newest": value("SELECT id FROM shunter_jobs ORDER BY seq DESC LIMIT 1"),
         "oldest": value("SELECT id FROM shunter_jobs ORDER BY seq LIMIT 1"),
-        "early": f"{to_datetime(value('SELECT created_at FROM shunter_jobs WHERE seq = 1000')):%Y-%m-%dT%H:%M:%S.%f}",
+        "early": f"{datetime.fromtimestamp(early, UTC):%Y-%m-%dT%H:%M:%S.%f}",
     }
     timings = {}
     headers = {"Authorization": f"Bearer {API_KEY}"}

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import nullcontext
 from functools import partial
 
 from benchmarks.apps.features import FAN_OUT
@@ -39,6 +40,24 @@ def drain_concurrency(trial: Trial) -> Iterator[float]:
 def drain_rate(trial: Trial) -> Iterator[float]:
     trial.use_app("features")
     return drain_rates(trial, JOBS, {}, "rated")
+
+
+def late_rates(trial: Trial, *, snapshot: bool) -> Iterator[float]:
+    before, count = trial.scaled(80_000), trial.scaled(120_000)
+    for _ in trial.rounds:
+        trial.start_from(Trial.fill, count)
+        with trial.database.old_snapshot() if snapshot else nullcontext():
+            trial.drain_rate()
+        yield trial.tally.rate(range(count), slice(before, None))
+
+
+@row(
+    "Drain beside an old snapshot, after 80,000 jobs",
+    baseline=("no snapshot", partial(late_rates, snapshot=False)),
+    goal=0.6,
+)
+def drain_old_snapshot(trial: Trial) -> Iterator[float]:
+    return late_rates(trial, snapshot=True)
 
 
 def behind_a_throttled_backlog(trial: Trial) -> None:
