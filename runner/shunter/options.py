@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple, TypedDict, Unpack
 
+from shunter.durations import in_seconds
 from shunter.errors import InvalidRequest
 from shunter.jobs import to_seconds
 from shunter.store.records import MAX_PRIORITY
@@ -104,7 +105,7 @@ def _priority(value: object) -> int:
 
 
 def _delay(value: object) -> float:
-    if not 0 <= (delay := value.total_seconds() if isinstance(value, timedelta) else _number(value)) <= MAX_DELAY:
+    if not 0 <= (delay := _number(in_seconds(value))) <= MAX_DELAY:
         raise InvalidRequest("delay must be a number of seconds, from 0 up to 100 years.")
     return delay
 

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from contextvars import Context
 from operator import attrgetter
-from typing import Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from sqlalchemy import Connection, inspect
 from sqlalchemy.exc import InvalidRequestError
@@ -21,7 +21,7 @@ from sqlmodel.ext.asyncio.session import AsyncSession
 
 from shunter.store.open_transactions import SessionMisuse
 from shunter.store.pool import Link
-from shunter.store.user_rows import NewRows, connection_for_session, has_insert_listeners
+from shunter.store.user_rows import NewRows, connection_for_session, has_insert_listeners, is_plain_new_row
 
 Result = TypeVar("Result")
 
@@ -81,38 +81,59 @@ class _SyncSession(Session):
         raise self.misuse
 
 
+# These collections are live: they show the listeners that are put on a session class at any time.
+_CLASS_LISTENERS = _listeners_of(_SyncSession().dispatch)
+
+
 class HookSession(AsyncSession):
-    """Nested hooks share it and may run at once, so its calls take turns."""
+    """Nested hooks share it and may run at once, so its calls take turns.
+
+    Most hooks only add a row, and SQLAlchemy's own session would be a large part of their cost. So that is set up only
+    when something else is asked for, and until then `add` keeps the objects in a list.
+    """
 
     sync_session_class = _SyncSession
     sync_session: _SyncSession
+    _is_set_up = _taken_away = False
+    _whose_turn: asyncio.Task[Any] | None = None
+    _first_user: asyncio.Task[Any] | None = None
 
     def __init__(self, connect: Callable[[], Awaitable[Link]]) -> None:
-        super().__init__(expire_on_commit=False, close_resets_only=False, join_transaction_mode="rollback_only")
-        self.sync_session.connect = connect
-        self._turn = asyncio.Lock()
-        self._whose_turn: asyncio.Task[Any] | None = None
-        self._first_user: asyncio.Task[Any] | None = None
-        self._added_out_of_turn: list[object] = []
+        self._connect = connect
+        self._to_add: list[object] = []
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            if not self._is_set_up:
+                self._set_up()
+            return object.__getattribute__(self, name)
 
     @property
     def busy(self) -> bool:
-        return self._turn.locked()
+        return self._whose_turn is not None
+
+    @property
+    def misuse(self) -> SessionMisuse | None:
+        return self.sync_session.misuse if self._is_set_up else None
 
     @property
     def has_listeners(self) -> bool:
-        return any(_listeners_of(self.sync_session.dispatch))
+        return any(_listeners_of(self.sync_session.dispatch) if self._is_set_up else _CLASS_LISTENERS)
 
     @property
     def lost_its_connection(self) -> bool:
-        connection = self.sync_session.joined
+        connection = self.sync_session.joined if self._is_set_up else None
         return connection is not None and (connection.invalidated or connection.closed)
 
     def add(self, instance: object, *, _warn: bool = True) -> None:
-        if self._whose_turn in (None, self._user()):
+        if not (self._is_set_up or self._taken_away or self.has_listeners) and is_plain_new_row(instance):
+            self._user()
+            self._to_add.append(instance)
+        elif self._whose_turn in (None, self._user()):
             self.sync_session.add(instance)
         else:
-            self._added_out_of_turn.append(instance)  # another task may be in the middle of a flush
+            self._to_add.append(instance)  # another task may be in the middle of a flush
 
     def add_all(self, instances: Iterable[object]) -> None:
         for instance in instances:
@@ -128,14 +149,16 @@ class HookSession(AsyncSession):
                 return await use(*arguments, **keywords)
             finally:
                 self._whose_turn = None
-                added, self._added_out_of_turn = self._added_out_of_turn, []
-                self.add_all(added)
+                self._add_those_waiting()
 
     def take_new_rows(self, context: Context) -> NewRows | None:
         """Take out the added objects, so that another session can write them. None if this one must do it.
 
         It must if it has more to write, or if a listener could tell the difference.
         """
+        if not (self._is_set_up or self.has_listeners):
+            objects, self._to_add = self._to_add, []
+            return NewRows(objects, context)
         session = self.sync_session
         if session.identity_map or session.execution_options or self.has_listeners:
             return None
@@ -155,13 +178,31 @@ class HookSession(AsyncSession):
 
     def take_away(self) -> None:
         """From now on every use raises."""
-        with suppress(InvalidRequestError):
-            Session.close(self.sync_session)
+        self._taken_away = True
+        self._to_add.clear()
+        if self._is_set_up:
+            with suppress(InvalidRequestError):
+                Session.close(self.sync_session)
+
+    def _set_up(self) -> None:
+        self._is_set_up = True
+        super().__init__(expire_on_commit=False, close_resets_only=False, join_transaction_mode="rollback_only")
+        self.sync_session.connect = self._connect
+        self._turn = asyncio.Lock()
+        if self._taken_away:
+            self.take_away()
+        self._add_those_waiting()
+
+    def _add_those_waiting(self) -> None:
+        if self._to_add:
+            waiting, self._to_add = self._to_add, []
+            self.sync_session.add_all(waiting)
 
     def _user(self) -> asyncio.Task[Any] | None:
         task = asyncio.current_task()
         self._first_user = self._first_user or task
-        self.sync_session.shared |= task is not self._first_user
+        if task is not self._first_user:
+            self.sync_session.shared = True
         return task
 
 

@@ -83,8 +83,8 @@ class HookTransaction:
         return self._link
 
     def check_session(self) -> None:
-        if self._session and self._session.sync_session.misuse:
-            raise self._session.sync_session.misuse
+        if self._session and self._session.misuse:
+            raise self._session.misuse
         if self._session and self._session.busy:
             raise SessionMisuse("The hook returned while a task of its own was still using ctx.session.")
 

@@ -6,8 +6,8 @@ from functools import lru_cache
 from itertools import groupby
 from typing import Any
 
-from sqlalchemy import Column, Connection
-from sqlalchemy.orm import Mapper, Session, make_transient
+from sqlalchemy import Column, Connection, inspect
+from sqlalchemy.orm import InstanceState, Mapper, Session, make_transient
 from sqlalchemy.orm.attributes import instance_state
 from sqlalchemy.util import greenlet_spawn
 
@@ -46,6 +46,14 @@ def has_insert_listeners(instance: object) -> bool:
     state = instance_state(instance)
     events: Any = state.mapper.dispatch
     return bool(events.before_insert or events.after_insert or state.manager.dispatch.refresh_flush)
+
+
+def is_plain_new_row(instance: object) -> bool:
+    """Whether it is a new ORM object that has no relationships to cascade along and no listeners."""
+    state = inspect(instance, raiseerr=False)
+    if not (isinstance(state, InstanceState) and state.transient):
+        return False
+    return not (state.mapper.relationships or has_insert_listeners(instance))
 
 
 async def insert_rows(link: Link, all_rows: Sequence[NewRows]) -> None:
