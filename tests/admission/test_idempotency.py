@@ -169,7 +169,7 @@ async def test_during_an_outage_a_repeat_is_answered_and_afterwards_any_replica_
     @hook_of(app, "hooked")
     async def _(input, ctx):
         for method in ("reserve", "release"):
-            monkeypatch.setattr(app.runtime.store.cluster, method, unavailable)
+            monkeypatch.setattr(app.runtime.store.reservations, method, unavailable)
         raise Unavailable
 
     train(other, "hooked", hook=add_note)

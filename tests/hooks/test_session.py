@@ -245,3 +245,28 @@ async def test_on_sqlite_a_write_that_would_wait_for_its_own_session_is_refused(
         assert (await ended(app, await app.enqueue("writer"))).state == "succeeded"
         with pytest.raises(EnqueueRefused):
             await app.enqueue("hooked")
+
+
+async def test_rows_that_were_only_added_are_in_the_session_and_get_their_keys(app):
+    added = []
+
+    @hook_of(app, "hooked")
+    async def _(input, ctx):
+        added.append((ctx.session, note := Note(text=input.text)))
+        ctx.session.add(note)
+        if input.text == "looked at":
+            assert note in ctx.session and list(ctx.session.new) == [note]
+        elif input.text == "taken back":
+            ctx.session.expunge(note)
+        elif input.text == "not a row":
+            ctx.session.add("text")
+
+    async with app.running(worker=False):
+        for how in ("only added", "looked at", "taken back"):
+            await app.enqueue("hooked", {"text": how})
+        with pytest.raises(HookFailed):
+            await app.enqueue("hooked", {"text": "not a row"})
+        assert [note.id is not None for _, note in added] == [True, True, False, False]
+        assert await notes(app) == ["looked at", "only added"]
+        with pytest.raises(Exception, match="closed"):
+            added[0][0].add(Note(text="too late"))

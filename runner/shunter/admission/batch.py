@@ -101,8 +101,3 @@ async def admit_with_hooks(
 async def enqueue_batch(admission: Any, *arguments: Any) -> list[Result]:  # SHIM
     results: list[Result] = await admission.enqueue_batch(*arguments)
     return results
-
-
-async def admit_in_order(admission: Any, drafts: Sequence[Draft]) -> list[Result]:  # SHIM
-    results: list[Result] = await admission._admit_in_order(drafts)
-    return results

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 from uuid import UUID
 
 from shunter.admission.draft import read
@@ -47,13 +47,7 @@ UntilEnded = Callable[[int, float], Awaitable[None]]
 
 
 class DirectRuns:
-    def __init__(self, *arguments: Any) -> None:  # SHIM
-        if len(arguments) == 5:
-            a, worker, waiters, *rest = arguments
-            arguments = (a.settings, a.store.lookup, a.keys, worker.run_direct, waiters.until_ended, *rest)
-        self._init(*arguments)
-
-    def _init(
+    def __init__(
         self,
         settings: Settings,
         lookup: Lookup,

@@ -1,6 +1,5 @@
 """A new job from one that has ended: same owner, input and priority, through the hook and the key again."""
 
-from typing import Any
 from uuid import UUID
 
 from shunter.admission.draft import Draft, authorize, authorize_input, key_digest
@@ -46,7 +45,3 @@ async def draft_successor(catalog: Catalog, ended: StoredJob, asker: Caller, lim
     )
     owner = Caller(stored_principal(old.principal, old.roles), asker.trust, old.parent_id, asker.traceparent)
     return Draft(train, owner, input, job)
-
-
-async def successor_of(admission: "Any", ended: StoredJob, asker: Caller) -> Draft:  # SHIM
-    return await draft_successor(admission.catalog, ended, asker, admission.settings.max_stored_input_bytes)

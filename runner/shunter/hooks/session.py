@@ -127,10 +127,10 @@ class HookSession(AsyncSession):
         return connection is not None and (connection.invalidated or connection.closed)
 
     def add(self, instance: object, *, _warn: bool = True) -> None:
+        user = self._user()  # first, because a second user sets the session up
         if not (self._is_set_up or self._taken_away or self.has_listeners) and is_plain_new_row(instance):
-            self._user()
             self._to_add.append(instance)
-        elif self._whose_turn in (None, self._user()):
+        elif self._whose_turn in (None, user):
             self.sync_session.add(instance)
         else:
             self._to_add.append(instance)  # another task may be in the middle of a flush

@@ -1,3 +1,9 @@
+"""Lets callers that arrive together share one statement or commit.
+
+A data loader does not do this job: it gathers for one turn of the event loop and runs its batches side by side. Here
+a batch gathers for as long as the last one takes, which is what shares a slow flush, and batches keep their order.
+"""
+
 import asyncio
 import contextvars
 from collections import deque
@@ -16,7 +22,7 @@ _MAX_BYTES = 4 * 1024 * 1024
 class Batcher(Generic[Item, Result]):
     """Handles, in order and in one go, all that has gathered while the last batch was handled.
 
-    It never waits on a timer, so a lone item pays nothing. An item whose future is cancelled before its turn
+    It never waits on a timer, so a lone item is not delayed. An item whose future is cancelled before its turn
     is dropped. When a batch fails for any reason but an outage it is halved, so one bad item fails alone.
     """
 

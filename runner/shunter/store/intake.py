@@ -79,7 +79,7 @@ class Intake:
         """Like `add_together`, but never ahead of an earlier call. False if `order` was interrupted first."""
         return self._bundles.submit(_Bundle(new, rows, order))
 
-    def confirm(self, seq: int, job_id: UUID | None = None) -> asyncio.Future[bool]:
+    def confirm(self, seq: int, job_id: UUID) -> asyncio.Future[bool]:
         """Queue a staged job. False if it is not staged any more."""
         return self._confirmations.submit((seq, job_id))
 
@@ -144,13 +144,12 @@ class Intake:
         self.count_and_notify(new)
         return wanted
 
-    async def _confirm(self, staged: list[tuple[int, UUID | None]]) -> list[bool]:
+    async def _confirm(self, staged: list[tuple[int, UUID]]) -> list[bool]:
         # After a failover that lost the last commits, another job may have the same `seq`.
-        same_job = queue.c.seq.in_(select(jobs.c.seq).where(jobs.c.id.in_([job_id for _, job_id in staged if job_id])))
-        no_id = queue.c.seq.in_([seq for seq, job_id in staged if job_id is None])  # SHIM
+        same_job = queue.c.seq.in_(select(jobs.c.seq).where(jobs.c.id.in_([job_id for _, job_id in staged])))
         promotion = (
             update(queue)
-            .where(queue.c.seq.in_([seq for seq, _ in staged]), same_job | no_id, queue.c.stage + 0 == Stage.STAGED)
+            .where(queue.c.seq.in_([seq for seq, _ in staged]), same_job, queue.c.stage + 0 == Stage.STAGED)
             .values(stage=case((queue.c.due_at > NOW, Stage.FUTURE.value), else_=Stage.READY.value))
             .returning(queue.c.seq, queue.c.id, queue.c.train)
         )
@@ -161,4 +160,4 @@ class Intake:
             self._metrics.enqueued[row.train,] += 1
         self._bell.ring(WORK)
         # A queue row that 0.1.0 wrote has no id.
-        return [seq in confirmed and (not job_id or confirmed[seq].id in (None, job_id)) for seq, job_id in staged]
+        return [seq in confirmed and confirmed[seq].id in (None, job_id) for seq, job_id in staged]

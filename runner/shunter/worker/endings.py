@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Callable, Sequence
-from typing import Any
 from uuid import UUID
 
 from shunter.background import Errands
@@ -31,24 +30,7 @@ _PAUSE_WHEN_NONE_IS_DUE = 0.02
 
 
 class Endings:
-    def __init__(self, *arguments: Any) -> None:  # SHIM
-        if len(arguments) == 1:
-            from shunter.presenting import present_in_process
-
-            [w] = arguments
-            a = w.admission
-            arguments = (
-                w.id,
-                lambda: () if w.draining else w.trains,
-                a.catalog,
-                w.store,
-                a.hooks,
-                a,
-                present_in_process,
-            )
-        self._init(*arguments)
-
-    def _init(
+    def __init__(
         self,
         worker: str,
         trains: Callable[[], Sequence[str]],
