@@ -165,6 +165,7 @@ class Runtime:
             Service("stalled transactions", store.database.end_stalled_transactions, settings.database_timeout / 5),
             Service("database health", store.database.check_health, HEALTH_CHECK_INTERVAL),
             Service("sweeper", Sweeper(store, settings).step, min(settings.stale_staged_entry_timeout / 4, 30)),
+            Service("reservations", store.reservations.release_forgotten, min(settings.lease / 2, 5)),
             Service("pruner", Pruner(store, settings).step, min(shortest_retention / 2, 60)),
             Service("throughput", self.throughput.record, throughput.INTERVAL),
             Service("model use", self.model_use.record, model_use.INTERVAL),
