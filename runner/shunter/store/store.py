@@ -3,7 +3,6 @@
 from shunter.metrics import Metrics
 from shunter.store.assignments import Assignments
 from shunter.store.bell import Bell
-from shunter.store.cluster import Cluster
 from shunter.store.database import Database
 from shunter.store.intake import Intake
 from shunter.store.journal import Journal
@@ -32,4 +31,3 @@ class Store:
         self.models = Models(database)
         self.assignments = Assignments(database, worker)
         self.reservations = Reservations(database, worker)
-        self.cluster = Cluster(database, self.members, self.trains, self.assignments, self.reservations)
