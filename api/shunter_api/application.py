@@ -1,22 +1,25 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
 from importlib.metadata import version
-from typing import Any
+from typing import Any, NoReturn
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
 
 from shunter import App, Authenticator
+from shunter.errors import InvalidRequest
 from shunter_api import dashboard
 from shunter_api.auth import Authentication
+from shunter_api.http import problems
 from shunter_api.http.gateway import Gateway
-from shunter_api.http.problems import translate_framework_errors
 from shunter_api.openapi.document import describe
-from shunter_api.routes import jobs, schedules, specification, status, trains
+from shunter_api.routes import docs, jobs, schedules, specification, status, trains
 
 
 class _Api(FastAPI):
     def openapi(self) -> dict[str, Any]:
-        self.openapi_schema = self.openapi_schema or describe(self)
+        self.openapi_schema = self.openapi_schema or describe(self, jobs.BulkRequest)
         return self.openapi_schema
 
 
@@ -38,16 +41,29 @@ def build(app: App, authenticator: Authenticator | None) -> FastAPI:
         title="Shunter",
         version=version("shunter"),
         lifespan=lifespan,
-        redoc_url=None,
+        openapi_url=None,  # routes/docs.py serves it, and the page that shows it
         redirect_slashes=False,
-        swagger_ui_oauth2_redirect_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},  # see http/traced.py
     )
     api.state.shunter = app
     api.state.authentication = Authentication(app.settings, authenticator)
     api.add_middleware(_gateway(app), shunter=app, authentication=api.state.authentication)
-    translate_framework_errors(api)
-    for router in (trains.router, jobs.router, schedules.router, specification.router, status.router):
+    _translate_framework_errors(api)
+    for router in (trains.router, jobs.router, schedules.router, specification.router, status.router, docs.router):
         api.include_router(router)
     api.include_router(dashboard.router)
     return api
+
+
+def _translate_framework_errors(api: FastAPI) -> None:
+    """They become Shunter's own, which the gateway then answers."""
+
+    @api.exception_handler(HTTPException)
+    async def no_route(_: Request, error: HTTPException) -> NoReturn:
+        if error.status_code == problems.MethodNotAllowed.status:
+            raise problems.MethodNotAllowed((error.headers or {}).get("Allow", "another method"))
+        raise problems.NotFound if error.status_code == problems.NotFound.status else InvalidRequest(error.detail)
+
+    @api.exception_handler(RequestValidationError)
+    async def invalid(_: Request, error: RequestValidationError) -> NoReturn:
+        raise problems.describe(error.errors())

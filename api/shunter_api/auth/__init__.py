@@ -9,26 +9,34 @@ from shunter.settings import Settings
 _OWN_SCHEMES = ("api_key", "jwt", "schedule")
 
 
+def bearer_token(authorization: bytes | None) -> bytes:
+    scheme, _, token = (authorization or b"").partition(b" ")
+    if scheme.lower() != b"bearer":
+        raise Unauthenticated("Send the header `Authorization: Bearer <API key or token>`.")
+    return token.strip()
+
+
 class Authentication:
     def __init__(self, settings: Settings, custom: Authenticator | None = None) -> None:
         # Looked up by digest, so the time that a lookup takes says nothing about a key.
         self._api_keys = {key.digest: Principal(f"api_key:{key.name}", key.roles) for key in settings.api_keys}
         self._authenticators: list[Authenticator] = []
+        self._jwt = None
         if settings.jwt_issuer:
             from shunter_api.auth.jwt import JwtAuthenticator  # which loads httpx and cryptography
 
-            self._authenticators.append(JwtAuthenticator(settings))
+            self._jwt = JwtAuthenticator(settings)
+            self._authenticators.append(self._jwt)
         if custom:
-            self._authenticators.append(_InItsOwnScheme(custom))
+            self._authenticators.append(_SchemeChecked(custom))
 
-    async def of_header(self, authorization: bytes | None) -> Principal:
-        scheme, _, token = (authorization or b"").partition(b" ")
-        if scheme.lower() != b"bearer":
-            raise Unauthenticated("Send the header `Authorization: Bearer <API key or token>`.")
-        return await self.of_token(token.strip())
+    def already_known(self, token: bytes) -> Principal | None:
+        """The principal of an API key or of a JWT that was verified lately. Neither needs any waiting."""
+        digest = hashlib.sha256(token).digest()
+        return self._api_keys.get(digest) or (self._jwt.remembered(digest) if self._jwt else None)
 
     async def of_token(self, token: bytes) -> Principal:
-        if principal := self._api_keys.get(hashlib.sha256(token).digest()):
+        if principal := self.already_known(token):
             return principal
         reason = "The API key or token is not valid."
         for authenticator in self._authenticators if token else ():
@@ -40,8 +48,8 @@ class Authentication:
         raise Unauthenticated(reason)
 
 
-class _InItsOwnScheme:
-    """Otherwise a user who called themselves `api_key:billing` would own that key's jobs."""
+class _SchemeChecked:
+    """Keeps custom ids out of Shunter's schemes, or a user named `api_key:billing` would own that key's jobs."""
 
     def __init__(self, custom: Authenticator) -> None:
         self._custom = custom

@@ -18,6 +18,7 @@ _LONGEST_TOKEN = 16_384
 _REMEMBERED_TOKENS = 10_000
 _RECHECK_AFTER = 60.0  # so that a token does not outlive the withdrawal of its key
 _ISSUER_MAY_BE_AHEAD_BY = 30
+_SPACE_SEPARATED_CLAIMS = ("scope", "scp")
 
 
 class JwtAuthenticator:
@@ -28,10 +29,14 @@ class JwtAuthenticator:
         self._keys = SigningKeys(settings.jwt_jwks_url, clock)
         self._verified: OrderedDict[bytes, tuple[Principal, float]] = OrderedDict()
 
+    def remembered(self, digest: bytes) -> Principal | None:
+        known = self._verified.get(digest)
+        return known[0] if known and self._clock() < known[1] else None
+
     async def authenticate(self, token: str) -> Principal | None:
         digest = hashlib.sha256(token.encode()).digest()
-        if (known := self._verified.get(digest)) and self._clock() < known[1]:
-            return known[0]
+        if known := self.remembered(digest):
+            return known
         if token.count(".") != 2:
             return None
         try:
@@ -64,21 +69,31 @@ class JwtAuthenticator:
         raise jwt.InvalidSignatureError
 
     def _decode(self, token: str, key: jwt.PyJWK) -> dict[str, Any]:
-        return jwt.decode(
+        claims = jwt.decode(
             token,
             key,
             ALGORITHMS,
-            {"require": ["exp", "aud", "sub"], "enforce_minimum_key_length": True},
-            audience=self._settings.jwt_audience,
+            {"require": ["exp", "sub"], "verify_aud": False, "enforce_minimum_key_length": True},
             issuer=self._settings.jwt_issuer,
             leeway=_ISSUER_MAY_BE_AHEAD_BY,
         )
+        if self._settings.jwt_audience not in _audiences(claims):
+            raise jwt.InvalidAudienceError
+        return claims
+
+
+def _audiences(claims: dict[str, Any]) -> list[object]:
+    if "aud" in claims:
+        return claims["aud"] if isinstance(claims["aud"], list) else [claims["aud"]]
+    if claims.get("token_use") != "access":
+        raise jwt.MissingRequiredClaimError("aud")
+    return [claims.get("client_id")]  # Amazon Cognito's access tokens name their app client here, and have no aud
 
 
 def _principal(claims: dict[str, Any], roles_claim: str | None) -> Principal:
     match _claim_at(claims, roles_claim) if roles_claim else None:
         case str(text):
-            roles = text.split()
+            roles = text.split() if roles_claim in _SPACE_SEPARATED_CLAIMS else [text]
         case list(members):
             roles = [member for member in members if isinstance(member, str)]
         case _:
@@ -111,7 +126,7 @@ def _reason(error: jwt.PyJWTError) -> str:
         case jwt.InvalidIssuerError():
             return "The token's iss claim is not this server's jwt_issuer."
         case jwt.InvalidAudienceError():
-            return "The token's aud claim does not hold this server's jwt_audience."
+            return "The token's aud claim (client_id, for Cognito) does not hold this server's jwt_audience."
         case jwt.MissingRequiredClaimError():
             return f"The token has no {error.claim} claim."
         case jwt.InvalidAlgorithmError():

@@ -57,17 +57,23 @@ def worker(
     metrics_host: MetricsHost = "127.0.0.1",
 ) -> None:
     """Run queued jobs, with no API."""
-    from shunter_api.cli import serving
+    from shunter_api.cli import working
 
-    serving.work(target, train or [], None if metrics_port is None else (metrics_host, metrics_port))
+    working.work(target, train or [], None if metrics_port is None else (metrics_host, metrics_port))
 
 
 @cli.command()
-def runner(target: Target, host: Host = "127.0.0.1", port: Port = 8000) -> None:
+def runner(
+    target: Target,
+    host: Host = "127.0.0.1",
+    port: Port = 8000,
+    metrics_port: MetricsPort = None,
+    metrics_host: MetricsHost = "127.0.0.1",
+) -> None:
     """Run the trains that workers hand over with Remote. It needs SHUNTER_RUNNER_KEY, and no database."""
     from shunter_api.cli import running
 
-    running.run(target, (host, port))
+    running.run(target, (host, port), None if metrics_port is None else (metrics_host, metrics_port))
 
 
 @cli.command()

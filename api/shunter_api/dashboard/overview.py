@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from fastapi import Response
 
 from shunter.errors import InvalidRequest
+from shunter.store.counts import TrainCount
 from shunter.store.survey import Lane
-from shunter.upkeep.census import TrainCount
 from shunter_api.dashboard.charts import BARS, Series
 from shunter_api.dashboard.visit import Pages, Visit
 
@@ -26,7 +26,7 @@ class TrainLine:
 
     @property
     def waiting(self) -> int:
-        return self.count.depth["ready"] + self.count.depth["blocked"]
+        return self.count.waiting
 
     @property
     def stranded(self) -> bool:

@@ -9,11 +9,9 @@ import secrets
 from typing import NamedTuple
 
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-from sqlalchemy import delete, insert, select
 
 from shunter.store.database import Database
-from shunter.store.fragments import NOW
-from shunter.store.tables import sessions
+from shunter.store.sessions import add_session, delete_session, find_session
 
 COOKIE = "shunter_session"
 LIFETIME = 12 * 3600
@@ -36,23 +34,23 @@ def csrf_token(cookie: str) -> str:
 async def begin(database: Database, token: bytes) -> str:
     """Gives the cookie."""
     cookie = new_cookie()
-    sealed = AESGCM(_derived(cookie, "seal")).encrypt(_NONCE, token, None)
-    await database.write(delete(sessions).where(sessions.c.expires_at < NOW))
-    await database.write(
-        insert(sessions).values(id=_derived(cookie, "id"), sealed_token=sealed, expires_at=NOW + LIFETIME)
-    )
+    await add_session(database, _derived(cookie, "id"), _cipher(cookie).encrypt(_NONCE, token, None), LIFETIME)
     return cookie
 
 
 async def find(database: Database, cookie: str) -> Session | None:
-    current = (sessions.c.id == _derived(cookie, "id")) & (sessions.c.expires_at > NOW)
-    for sealed, now in await database.read(select(sessions.c.sealed_token, NOW).where(current)):
-        return Session(AESGCM(_derived(cookie, "seal")).decrypt(_NONCE, sealed, None), now)
-    return None
+    if (found := await find_session(database, _derived(cookie, "id"))) is None:
+        return None
+    encrypted_token, now = found
+    return Session(_cipher(cookie).decrypt(_NONCE, encrypted_token, None), now)
 
 
 async def end(database: Database, cookie: str) -> None:
-    await database.write(delete(sessions).where(sessions.c.id == _derived(cookie, "id")))
+    await delete_session(database, _derived(cookie, "id"))
+
+
+def _cipher(cookie: str) -> AESGCM:
+    return AESGCM(_derived(cookie, "seal"))
 
 
 def _derived(cookie: str, purpose: str) -> bytes:

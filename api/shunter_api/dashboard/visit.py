@@ -12,7 +12,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
 from shunter.errors import Forbidden, InvalidRequest, ShunterError, Unauthenticated, Unavailable
-from shunter.operations import require_operator
+from shunter.permissions import require_operator
 from shunter.principal import Caller, Principal
 from shunter.runtime import Runtime
 from shunter_api.dashboard import sessions
@@ -66,12 +66,13 @@ class Visit:
         return Caller(self.principal)
 
     def part(self, name: str) -> str:
-        """Of the path."""
+        """A parameter of the route's path."""
         return str(self.request.path_params[name])
 
     async def admit(self, token: bytes) -> None:
         principal = await self.request.app.state.authentication.of_token(token)
         require_operator(Caller(principal))
+        self.call.usage.count_against(principal.id)
         self.principal = principal
 
     async def resume_session(self) -> None:

@@ -1,20 +1,19 @@
-"""Reading request bodies: under their cap, within their deadline, and within one budget for all of them."""
+"""Reading request bodies: under their cap, within their deadline, and within their caller's share of the buffers."""
 
 import asyncio
+import gzip
+import io
 import time
+import zlib
 from typing import Any
 
-from shunter.errors import InputTooLarge, RequestTooLarge, Unavailable
+from shunter.errors import InputTooLarge, InvalidRequest, RequestTooLarge, Unavailable
 from shunter.settings import Settings
 from shunter_api.http.call import Call, CallerLeft
 
 _SMALL = 4096  # max_waiting_requests bounds these, so that a few large bodies cannot keep them out
 _DEADLINE_CHECK = 0.25
-
-
-class Overloaded(Unavailable):
-    def __init__(self) -> None:
-        super().__init__("This replica is overloaded. Try again shortly.")
+_INFLATE_ON_A_THREAD = 16 * 1024
 
 
 class Bodies:
@@ -22,7 +21,6 @@ class Bodies:
         self._cap = settings.max_request_body_bytes
         self._input_cap = settings.max_input_json_bytes
         self._timeout = settings.request_body_timeout
-        self._room = max(settings.max_buffered_bytes, self._cap)
         self._deadlines: dict[asyncio.Task[Any], float] = {}
         self._checked_on: asyncio.AbstractEventLoop | None = None
 
@@ -41,20 +39,26 @@ class Bodies:
         if input_of and declared > kept_up_to:
             raise InputTooLarge(input_of, declared, kept_up_to)
         if declared > _SMALL:
-            self._take_room(call, declared)
+            call.usage.hold_bytes(declared)
         body, size = await self._receive(call, kept_up_to)
+        if not size and b"upgrade" in call.headers and call.has_body:  # only when a host program runs the server
+            call.must_close = True
+            raise InvalidRequest("The server dropped the body because of the Upgrade header. Send it without one.")
+        if b"content-encoding" in call.headers and call.caller and 0 < size <= kept_up_to:
+            size = len(body := await _decoded(call.headers[b"content-encoding"], body, kept_up_to + 1))
+            if size > self._cap:
+                raise self._too_large()
+            if _SMALL < size <= kept_up_to:
+                call.usage.hold_bytes(size)
         if input_of and size > kept_up_to:
             raise InputTooLarge(input_of, size, kept_up_to)
         return body
-
-    def release(self, call: Call) -> None:
-        self._room += call.buffered
 
     async def _receive(self, call: Call, kept_up_to: int) -> tuple[bytes, int]:
         call.expects_continue = False
         task = asyncio.current_task()
         assert task
-        self._watch(task)
+        self._set_deadline(task)
         chunks, size = [], 0
         try:
             while True:
@@ -67,8 +71,8 @@ class Bodies:
                     raise self._too_large()
                 if size <= kept_up_to:
                     chunks.append(chunk)
-                    if size > _SMALL and size > call.buffered:
-                        self._take_room(call, size)
+                    if size > _SMALL:
+                        call.usage.hold_bytes(size)
                 if not message.get("more_body"):
                     break
         except asyncio.CancelledError:
@@ -82,28 +86,34 @@ class Bodies:
             self._deadlines.pop(task, None)
         return b"".join(chunks), size
 
-    def _take_room(self, call: Call, size: int) -> None:
-        if size - call.buffered > self._room:
-            raise Overloaded
-        self._room -= size - call.buffered
-        call.buffered = size
-
     def _too_large(self) -> RequestTooLarge:
         return RequestTooLarge(f"The body is over the {self._cap} bytes that max_request_body_bytes allows.")
 
-    def _watch(self, task: asyncio.Task[Any]) -> None:
+    def _set_deadline(self, task: asyncio.Task[Any]) -> None:
         """One timer serves every read: nearly all of them end at once, and a timer each would be most of their cost."""
         self._deadlines[task] = time.monotonic() + self._timeout
         if self._checked_on is not (loop := task.get_loop()):
             self._checked_on = loop
-            loop.call_later(_DEADLINE_CHECK, self._cancel_the_late, loop)
+            loop.call_later(_DEADLINE_CHECK, self._cancel_overdue_reads, loop)
 
-    def _cancel_the_late(self, loop: asyncio.AbstractEventLoop) -> None:
+    def _cancel_overdue_reads(self, loop: asyncio.AbstractEventLoop) -> None:
         now = time.monotonic()
         for task in [task for task, deadline in self._deadlines.items() if deadline < now]:
             del self._deadlines[task]
             task.cancel()
         if self._deadlines:
-            loop.call_later(_DEADLINE_CHECK, self._cancel_the_late, loop)
+            loop.call_later(_DEADLINE_CHECK, self._cancel_overdue_reads, loop)
         else:
             self._checked_on = None
+
+
+async def _decoded(encoding: bytes, body: bytes, at_most: int) -> bytes:
+    if encoding.lower() in (b"", b"identity"):
+        return body
+    if encoding.lower() not in (b"gzip", b"x-gzip"):
+        raise InvalidRequest("The only Content-Encoding that Shunter reads is gzip.")
+    inflate = gzip.GzipFile(fileobj=io.BytesIO(body)).read
+    try:
+        return await asyncio.to_thread(inflate, at_most) if len(body) > _INFLATE_ON_A_THREAD else inflate(at_most)
+    except (OSError, EOFError, zlib.error):
+        raise InvalidRequest("Content-Encoding says gzip, but the body is not gzip or is cut short.") from None

@@ -6,16 +6,20 @@ import re
 import secrets
 from collections.abc import Awaitable
 from typing import TypeVar
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, quote
 
 from starlette.types import Message, Receive, Scope, Send
 
 from shunter.errors import InvalidRequest
 from shunter.principal import Caller
+from shunter_api.http.capacity import Usage
 
 T = TypeVar("T")
 Headers = list[tuple[bytes, bytes]]
 
+LARGE_ANSWER = 64 * 1024  # one over this is counted as buffered, and is sent in pieces of this size
+
+_USABLE_PREFIX = re.compile(rb"(?:/[\w.~%:@+=-]+)+")  # only a path, so that no link can lead to another host
 _USABLE_REQUEST_ID = re.compile(rb"[\w.:-]{1,100}")
 _PROCESS, _serial = secrets.token_hex(6), itertools.count(1)
 
@@ -29,10 +33,10 @@ class Call:
     route = "other"  # a label for the metrics, so never the path itself
     train = ""
     status = 0
-    buffered = 0  # its share of the buffer budget
     must_close = False
 
-    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def __init__(self, scope: Scope, receive: Receive, send: Send, usage: Usage) -> None:
+        self.usage = usage
         self.scope = scope
         self.receive = receive
         self._send = send
@@ -47,6 +51,22 @@ class Call:
     def declared_length(self) -> int | None:
         length = self.headers.get(b"content-length")
         return int(length) if length else None
+
+    @property
+    def has_body(self) -> bool:
+        return bool(self.declared_length) or b"transfer-encoding" in self.headers
+
+    @property
+    def prefix(self) -> str:
+        """What comes before Shunter's paths in the caller's URLs: a proxy's prefix, then where the API is mounted."""
+        mounted_at: str = quote(root.rstrip("/")) if (root := self.scope.get("root_path")) else ""
+        if (header := self.headers.get(b"x-forwarded-prefix")) is None:
+            return mounted_at
+        given = b"".join(part.strip().rstrip(b"/") for part in header.split(b","))  # one for each proxy
+        forwarded = given.decode() if _USABLE_PREFIX.fullmatch(given) else ""
+        # A server that was given the proxy's prefix as its root path has put it there already.
+        told_already = f"{self.scope.get('app_root_path', root)}/".startswith(f"{forwarded}/")
+        return mounted_at if told_already else forwarded + mounted_at
 
     def query(self, *known: str) -> dict[str, str]:
         """Refuses a parameter that is unknown or given twice."""
@@ -98,13 +118,30 @@ class Call:
         self, status: int, body: bytes, headers: Headers, media_type: bytes = b"application/json"
     ) -> None:
         headers += [(b"content-type", media_type), (b"content-length", b"%d" % len(body))]
-        await self.send({"type": "http.response.start", "status": status, "headers": headers})
-        await self._send({"type": "http.response.body", "body": body})
+        await self._send(self._start(status, headers, len(body)))
+        message = {"type": "http.response.body", "body": body}
+        await (self._send_in_pieces(message) if len(body) > LARGE_ANSWER else self._send(message))
 
     def send(self, message: Message) -> Awaitable[None]:
+        """The ASGI `send` of the routes that FastAPI serves."""
         if message["type"] == "http.response.start":
-            self.status = message["status"]
-            message["headers"] = headers = [*message.get("headers", ()), (b"x-request-id", self.id.encode())]
-            if self.must_close or self.expects_continue:
-                headers.append((b"connection", b"close"))
-        return self._send(message)
+            headers = list(message.get("headers", ()))
+            message = self._start(message["status"], headers, int(dict(headers).get(b"content-length", 0)))
+        return self._send_in_pieces(message) if len(message.get("body", b"")) > LARGE_ANSWER else self._send(message)
+
+    def _start(self, status: int, headers: Headers, length: int) -> Message:
+        if length > LARGE_ANSWER:
+            # The answer to a change is never withheld: the caller could not learn again what was done.
+            self.usage.hold_bytes(length, refusable=self.scope["method"] == "GET")
+        self.status = status
+        headers.append((b"x-request-id", self.id.encode()))
+        if self.must_close or self.expects_continue:
+            headers.append((b"connection", b"close"))
+        return {"type": "http.response.start", "status": status, "headers": headers}
+
+    async def _send_in_pieces(self, message: Message) -> None:
+        """The server takes a piece only when there is room for it, so the request lasts until its answer is read."""
+        body = message["body"]
+        for start in range(0, len(body), LARGE_ANSWER):
+            more = start + LARGE_ANSWER < len(body) or message.get("more_body", False)
+            await self._send({**message, "body": body[start : start + LARGE_ANSWER], "more_body": more})

@@ -1,4 +1,4 @@
-"""The front door. It authenticates before anything reads a body, sheds overload, and answers every error."""
+"""Every request starts here: it is authenticated before its body is read, refused on overload, and given any error."""
 
 import asyncio
 import logging
@@ -12,14 +12,15 @@ from shunter.background import ShuttingDown
 from shunter.errors import ShunterError, Unavailable
 from shunter.logs import current_request_id
 from shunter.principal import Caller
-from shunter_api.auth import Authentication
+from shunter_api.auth import Authentication, bearer_token
 from shunter_api.http import lookup, problems, work
-from shunter_api.http.bodies import Bodies, Overloaded
+from shunter_api.http.bodies import Bodies
 from shunter_api.http.call import Call, CallerLeft
+from shunter_api.http.capacity import ANONYMOUS, UNVERIFIED, Capacity, Usage
 
 log = logging.getLogger("shunter.api")
 
-_NEVER_SHED = ("/healthz", "/readyz", "/metrics")
+_ALWAYS_ANSWERED = ("/", "/healthz", "/readyz", "/metrics")
 _CALLER_LEFT = 499
 
 
@@ -33,15 +34,14 @@ class Gateway:
         self._app = shunter
         self._authentication = authentication
         self._bodies = Bodies(shunter.settings)
-        self._room = shunter.settings.max_waiting_requests
+        self._capacity = Capacity(shunter.settings)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self._other_routes(scope, receive, send)
             return
-        started, call = time.perf_counter(), Call(scope, receive, send)
+        started, call = time.perf_counter(), Call(scope, receive, send, Usage(self._capacity))
         request_id = current_request_id.set(call.id)
-        self._room -= 1
         try:
             await self._answer(call)
         except ShunterError as refusal:
@@ -51,14 +51,13 @@ class Gateway:
         except asyncio.CancelledError:
             if self._app.is_running and not self._app.runtime.shutdown.begun:
                 raise
-            call.must_close = True  # the grace is over, and the server's own 500 would not be tried again
+            call.must_close = True  # callers retry a 503, but not the server's own 500.
             await self._refuse(call, ShuttingDown())
         except Exception:
             log.exception("A request failed.")
             await self._refuse(call, problems.InternalError())
         finally:
-            self._room += 1
-            self._bodies.release(call)
+            call.usage.release()
             current_request_id.reset(request_id)
             if self._app.is_running:
                 self._app.runtime.metrics.http_duration[call.route, str(call.status)].observe(
@@ -71,18 +70,25 @@ class Gateway:
         runtime = self._app.runtime
         call.must_close = runtime.shutdown.begun  # so that the caller's next request finds another replica
         route = work.match(call)
-        if self._room < 0 and call.path not in _NEVER_SHED:
-            raise Overloaded
+        is_counted = call.path not in _ALWAYS_ANSWERED
         if needs_credentials(call.path):
-            call.caller = Caller(await self._authentication.of_header(call.headers.get(b"authorization")))
+            token = bearer_token(call.headers.get(b"authorization"))
+            if (principal := self._authentication.already_known(token)) is None:
+                call.usage.count_against(UNVERIFIED)
+                principal = await self._authentication.of_token(token)
+            call.caller = Caller(principal)
+            if is_counted or call.has_body:
+                call.usage.count_against(principal.id)
+        elif is_counted or call.has_body:
+            call.usage.count_against(ANONYMOUS)
         if route and call.caller:
             if call.scope["method"] != "POST":
                 raise problems.MethodNotAllowed("POST")
             train = await runtime.admission.find(call.train, call.caller)
             await route(runtime, self._bodies, call, call.caller, train)
             return
-        if call.caller and (asked := lookup.match(call)):
-            await call.respond(200, await lookup.shown_job(runtime, call, call.caller, *asked), [])
+        if call.caller and (job_id := lookup.match(call)):
+            await lookup.get_job(runtime, self._bodies, call, call.caller, job_id)
             return
 
         if call.caller is None:
@@ -92,7 +98,7 @@ class Gateway:
             await self._other_routes(call.scope, call.receive, call.send)
         finally:
             call.route = getattr(call.scope.get("route"), "path", call.route)
-            del call.scope["shunter.call"]  # which would be a cycle
+            del call.scope["shunter.call"]  # a reference cycle would keep the request in memory
 
     async def _refuse(self, call: Call, error: ShunterError) -> None:
         if call.train and self._app.is_running:

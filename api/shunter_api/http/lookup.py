@@ -1,35 +1,55 @@
-"""A shortcut for `GET /v1/jobs/{id}` as clients send it. Any other spelling, and so every mistake, goes to its route.
+"""`GET /v1/jobs/{id}`. Through FastAPI, a lookup would take twice the time, and a caller that waits twice the memory."""
 
-Through FastAPI, a lookup would take twice the time, and a caller that waits twice the memory.
-"""
-
-import re
+import math
 from uuid import UUID
 
 import msgspec
 
+from shunter.errors import InvalidRequest, JobNotFound
 from shunter.principal import Caller
 from shunter.runtime import Runtime
+from shunter_api.http.bodies import Bodies
 from shunter_api.http.call import Call
+from shunter_api.http.problems import MethodNotAllowed
 
 LONGEST_WAIT = 60
+ROUTE = "/v1/jobs/{id}"
 
-_PATH = re.compile(r"/v1/jobs/([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})")
-_QUERY = re.compile(rb"(?:wait=([0-9]+(?:\.[0-9]+)?))?")
-
-
-def match(call: Call) -> tuple[UUID, float] | None:
-    """The job, and how long to wait for it."""
-    if call.scope["method"] != "GET" or call.declared_length or b"transfer-encoding" in call.headers:
-        return None
-    path, query = _PATH.fullmatch(call.path), _QUERY.fullmatch(call.scope["query_string"])
-    if not (path and query) or (wait := float(query[1] or 0)) > LONGEST_WAIT:
-        return None
-    call.route = "/v1/jobs/{id}"
-    return UUID(path[1]), wait
+_BULK_ACTIONS = ("cancel", "requeue", "acknowledge")
 
 
-async def shown_job(runtime: Runtime, call: Call, caller: Caller, job_id: UUID, wait: float) -> bytes:
-    finding = runtime.operations.find(job_id, caller, wait)
+def match(call: Call) -> str | None:
+    """The job's id, as it was written."""
+    folder, _, last = call.path.rpartition("/")
+    return last if folder == "/v1/jobs" and last not in _BULK_ACTIONS else None
+
+
+async def get_job(runtime: Runtime, bodies: Bodies, call: Call, caller: Caller, job_id: str) -> None:
+    call.route = ROUTE
+    if call.scope["method"] != "GET":
+        raise MethodNotAllowed("GET")
+    wait = _read_wait(call.query("wait").get("wait", "0"))
+    if call.has_body:
+        await bodies.read(call)
+    finding = runtime.operations.find(read_job_id(job_id), caller, wait)
     job = await (call.unless_caller_leaves(finding) if wait else finding)
-    return msgspec.json.encode(runtime.operations.show(job, caller))
+    body = msgspec.json.encode(runtime.operations.show(job, caller))
+    del job  # only the answer is counted while a slow caller reads it
+    await call.respond(200, body, [])
+
+
+def read_job_id(text: str) -> UUID:
+    try:
+        return UUID(text.strip())
+    except ValueError:
+        raise JobNotFound("A job's id is a UUID.") from None
+
+
+def _read_wait(text: str) -> float:
+    try:
+        wait = float(text)
+    except ValueError:
+        wait = math.nan
+    if not 0 <= wait <= LONGEST_WAIT:
+        raise InvalidRequest(f"wait must be a number of seconds from 0 to {LONGEST_WAIT}.")
+    return wait

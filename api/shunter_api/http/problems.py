@@ -1,11 +1,5 @@
 """Every error is a problem document (RFC 9457)."""
 
-from typing import NoReturn
-
-from fastapi import FastAPI, Request
-from fastapi.exceptions import RequestValidationError
-from starlette.exceptions import HTTPException
-
 from shunter.errors import InvalidRequest, ShunterError, Unauthenticated, Unavailable
 
 MEDIA_TYPE = b"application/problem+json"
@@ -50,17 +44,3 @@ def describe(errors: object) -> InvalidRequest:
     return InvalidRequest(
         "; ".join(f"{str(e['loc'][-1])[:100] if e['loc'] else 'body'}: {e['msg']}" for e in errors[:10])
     )
-
-
-def translate_framework_errors(api: FastAPI) -> None:
-    """They become Shunter's own, which the gateway then answers."""
-
-    @api.exception_handler(HTTPException)
-    async def no_route(_: Request, error: HTTPException) -> NoReturn:
-        if error.status_code == MethodNotAllowed.status:
-            raise MethodNotAllowed((error.headers or {}).get("Allow", "another method"))
-        raise NotFound if error.status_code == NotFound.status else InvalidRequest(error.detail)
-
-    @api.exception_handler(RequestValidationError)
-    async def invalid(_: Request, error: RequestValidationError) -> NoReturn:
-        raise describe(error.errors())

@@ -6,17 +6,17 @@ from collections.abc import Awaitable, Callable
 import msgspec
 
 from shunter.admission.batch import MAX_BATCH_ITEMS, enqueue_batch
-from shunter.admission.options import Options, read_options
+from shunter.admission.options import DEFAULT_OPTIONS, Options, read_options
 from shunter.catalog import TrainSpec
 from shunter.codec import BatchItem, show_output, split_batch
-from shunter.errors import InvalidRequest, MustBeQueued, ShunterError
+from shunter.errors import InvalidRequest, MustBeQueued, ShunterError, Unavailable
 from shunter.jobs import Accepted
-from shunter.operations import require_operator
+from shunter.permissions import require_operator
 from shunter.principal import Caller
 from shunter.runtime import Runtime
 from shunter_api.http import problems
 from shunter_api.http.bodies import Bodies
-from shunter_api.http.call import Call
+from shunter_api.http.call import LARGE_ANSWER, Call
 
 Route = Callable[[Runtime, Bodies, Call, Caller, TrainSpec], Awaitable[None]]
 
@@ -52,7 +52,16 @@ async def run(runtime: Runtime, bodies: Bodies, call: Call, caller: Caller, trai
     key = _options(call).idempotency_key
     body = await bodies.read(call, input_of=train.name)
     ran = await call.unless_caller_leaves(runtime.direct.run(train, body, caller, key))
-    await call.respond(200, _encode({"id": ran.id, "output": msgspec.Raw(show_output(ran.output, masked=False))}), [])
+    answer, job_id = _encode({"id": ran.id, "output": msgspec.Raw(show_output(ran.output, masked=False))}), ran.id
+    del ran  # only the answer is counted while a slow caller reads it
+    if len(answer) > LARGE_ANSWER:
+        try:
+            call.usage.hold_bytes(len(answer))
+        except Unavailable as refusal:
+            raise Unavailable(
+                f"{refusal.detail} The train has run, and its job has the output.", job_id=job_id
+            ) from None
+    await call.respond(200, answer, [])
 
 
 async def run_now(runtime: Runtime, bodies: Bodies, call: Call, caller: Caller, train: TrainSpec) -> None:
@@ -77,6 +86,8 @@ def match(call: Call) -> Route | None:
 
 
 def _options(call: Call, *in_query: str) -> Options:
+    if not call.scope["query_string"] and b"idempotency-key" not in call.headers:
+        return DEFAULT_OPTIONS
     given = call.query(*in_query)
     if (key := call.idempotency_key()) is not None:
         given["idempotency_key"] = key
@@ -95,5 +106,5 @@ def _read_item(item: BatchItem | InvalidRequest) -> tuple[bytes, Options] | Shun
 
 
 def _accept(call: Call, job: Accepted) -> Awaitable[None]:
-    location = b"%s/v1/jobs/%s" % (call.scope.get("root_path", "").encode(), _encode(job.id)[1:-1])
+    location = b"%s/v1/jobs/%s" % (call.prefix.encode(), _encode(job.id)[1:-1])
     return call.respond(202, _encode(job), [(b"location", location)])

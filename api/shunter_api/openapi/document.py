@@ -6,13 +6,12 @@ import msgspec
 from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 from fastapi.routing import RouteContext, iter_route_contexts
+from pydantic import BaseModel
 
 from shunter.errors import Forbidden, ShunterError
 from shunter_api.http.gateway import needs_credentials
-from shunter_api.openapi import errors, samples, work
+from shunter_api.openapi import errors, lookup, samples, work
 from shunter_api.openapi.schemas import SCHEMAS, Json
-from shunter_api.routes.common import Admit
-from shunter_api.routes.jobs import BulkRequest
 
 _DESCRIPTION = """\
 A **train** is a named, typed unit of work. A **job** is one request to run a train.
@@ -38,8 +37,9 @@ _HEADERS = {
 }
 
 
-def describe(api: FastAPI) -> Json:
-    routes = [*work.router.routes, *api.routes]
+def describe(api: FastAPI, bulk_request: type[BaseModel]) -> Json:
+    """`bulk_request` is the one body that routes read for themselves, and FastAPI therefore does not know."""
+    routes = [*work.router.routes, *lookup.router.routes, *api.routes]
     document = get_openapi(title=api.title, version=api.version, description=_DESCRIPTION, routes=routes)
     kinds: set[type[ShunterError]] = set()
     for route in iter_route_contexts(routes):
@@ -48,7 +48,7 @@ def describe(api: FastAPI) -> Json:
                 kinds |= _complete(document["paths"][route.path_format][method.lower()], route)
 
     schemas = document["components"]["schemas"]
-    schemas["BulkRequest"] = BulkRequest.model_json_schema(ref_template=SCHEMAS + "{model}")
+    schemas["BulkRequest"] = bulk_request.model_json_schema(ref_template=SCHEMAS + "{model}")
     del schemas["BulkRequest"]["$defs"]  # which the listing of jobs has added already
     del schemas["HTTPValidationError"], schemas["ValidationError"]
     for name, sample in samples.OF_SCHEMAS.items():
@@ -94,7 +94,7 @@ def _complete(operation: Json, route: RouteContext) -> set[type[ShunterError]]:
 
 def _roles(route: RouteContext) -> tuple[str, ...]:
     checks = (dependency.call for dependency in route.dependant.dependencies)
-    return next((check.roles for check in checks if isinstance(check, Admit)), ())
+    return next((check.roles for check in checks if hasattr(check, "roles")), ())
 
 
 def _implied_errors(path: str, roles: tuple[str, ...]) -> Iterator[type[ShunterError]]:

@@ -16,7 +16,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 @dataclass(slots=True)
-class Asked:
+class Admitted:
     runtime: Runtime
     call: Call
     caller: Caller
@@ -24,11 +24,11 @@ class Asked:
 
 
 @dataclass(frozen=True)
-class Admit:
+class RouteCheck:
     roles: tuple[str, ...]
     query: tuple[str, ...]
 
-    async def __call__(self, request: Request) -> Asked:
+    async def __call__(self, request: Request) -> Admitted:
         call: Call = request.scope["shunter.call"]
         bodies: Bodies = request.scope["shunter.bodies"]
         if call.caller is None or call.caller.principal is None:
@@ -36,16 +36,16 @@ class Admit:
         if self.roles and not call.caller.principal.has_any(self.roles):
             raise Forbidden(f"This needs the role {' or '.join(self.roles)}.")
         call.query(*self.query)
-        return Asked(request.app.state.shunter.runtime, call, call.caller, await bodies.read(call))
+        return Admitted(request.app.state.shunter.runtime, call, call.caller, await bodies.read(call))
 
 
 def admitted(*, roles: tuple[str, ...] = (), query: tuple[str, ...] = ()) -> Any:
     """A dependency that checks the caller's role, then the query's names, and then reads the body under its cap."""
-    return Depends(Admit(roles, query))
+    return Depends(RouteCheck(roles, query))
 
 
-Anyone = Annotated[Asked, admitted()]
-Operator = Annotated[Asked, admitted(roles=(OPERATOR,))]
+Anyone = Annotated[Admitted, admitted()]
+Operator = Annotated[Admitted, admitted(roles=(OPERATOR,))]
 
 
 def answer(value: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:

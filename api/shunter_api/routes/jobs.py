@@ -2,23 +2,22 @@ from datetime import datetime
 from typing import Annotated, Any
 from uuid import UUID
 
-import msgspec
-from fastapi import APIRouter, Path, Query, Response
+from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, ValidationError
 
 from shunter.admission.options import read_time
-from shunter.errors import InvalidState, JobNotFound, TrainNotFound
+from shunter.errors import InvalidState, TrainNotFound
 from shunter.jobs import ErrorCode, Job, JobFilter, JobPage, State
 from shunter.operations import BulkResult
-from shunter_api.http.lookup import LONGEST_WAIT, shown_job
-from shunter_api.http.problems import MethodNotAllowed, describe
+from shunter_api.http.lookup import read_job_id
+from shunter_api.http.problems import describe
 from shunter_api.openapi.errors import OF_QUEUEING, raises
-from shunter_api.routes.common import Anyone, Asked, Operator, admitted, answer
+from shunter_api.openapi.lookup import JobId
+from shunter_api.routes.common import Admitted, Anyone, Operator, admitted, answer
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
 Text = Annotated[str, Field(max_length=512, pattern=r"^[^\x00]*$")]
-JobId = Annotated[str, Path(alias="id", json_schema_extra={"format": "uuid"})]
 
 
 class Filter(BaseModel):
@@ -60,7 +59,7 @@ _TAKES_A_FILTER: dict[str, Any] = {"response_model": BulkResult, "openapi_extra"
 
 @router.get("", response_model=JobPage)
 async def list_jobs(
-    asked: Annotated[Asked, admitted(query=tuple(Listing.model_fields))], listing: Annotated[Listing, Query()]
+    asked: Annotated[Admitted, admitted(query=tuple(Listing.model_fields))], listing: Annotated[Listing, Query()]
 ) -> Response:
     """The jobs that the caller enqueued, newest first. An operator sees every job."""
     return answer(await asked.runtime.operations.page(listing.as_filter(), asked.caller, listing.limit, listing.cursor))
@@ -87,25 +86,11 @@ async def acknowledge_jobs(asked: Operator) -> Response:
     return answer(await asked.runtime.operations.acknowledge_all(wanted.as_filter(), asked.caller, wanted.dry_run))
 
 
-@router.get("/{id}", response_model=Job)
-async def get_job(
-    asked: Annotated[Asked, admitted(query=("wait",))],
-    job_id: JobId,
-    wait: Annotated[
-        float, Query(ge=0, le=LONGEST_WAIT, description="Answer when the job ends, or after this many seconds.")
-    ] = 0,
-) -> Response:
-    """With `wait`, a job that has not ended in time is given as it is then."""
-    if job_id in ("cancel", "requeue", "acknowledge"):
-        raise MethodNotAllowed("POST")
-    return answer(msgspec.Raw(await shown_job(asked.runtime, asked.call, asked.caller, _uuid(job_id), wait)))
-
-
 @router.post("/{id}/cancel", response_model=Job, openapi_extra=raises(InvalidState))
 async def cancel_job(asked: Anyone, job_id: JobId) -> Response:
     """A running job stays `running`, with `cancel_requested`, until its train has stopped."""
     operations = asked.runtime.operations
-    return answer(operations.show(await operations.cancel(_uuid(job_id), asked.caller), asked.caller))
+    return answer(operations.show(await operations.cancel(read_job_id(job_id), asked.caller), asked.caller))
 
 
 @router.post(
@@ -117,8 +102,8 @@ async def cancel_job(asked: Anyone, job_id: JobId) -> Response:
 async def requeue_job(asked: Anyone, job_id: JobId) -> Response:
     """Make a new job from one that has ended. Asking twice gives the same one."""
     operations = asked.runtime.operations
-    successor = await asked.call.unless_caller_leaves(operations.requeue(_uuid(job_id), asked.caller))
-    location = f"{asked.call.scope.get('root_path', '')}/v1/jobs/{successor.row.id}"
+    successor = await asked.call.unless_caller_leaves(operations.requeue(read_job_id(job_id), asked.caller))
+    location = f"{asked.call.prefix}/v1/jobs/{successor.row.id}"
     return answer(operations.show(successor, asked.caller), 202, {"location": location})
 
 
@@ -126,17 +111,10 @@ async def requeue_job(asked: Anyone, job_id: JobId) -> Response:
 async def acknowledge_job(asked: Anyone, job_id: JobId) -> Response:
     """Take a failed job off the dead letters, and free any subject that it holds."""
     operations = asked.runtime.operations
-    return answer(operations.show(await operations.acknowledge(_uuid(job_id), asked.caller), asked.caller))
+    return answer(operations.show(await operations.acknowledge(read_job_id(job_id), asked.caller), asked.caller))
 
 
-def _uuid(text: str) -> UUID:
-    try:
-        return UUID(text.strip())
-    except ValueError:
-        raise JobNotFound("A job's id is a UUID.") from None
-
-
-def _bulk_request(asked: Asked) -> BulkRequest:
+def _bulk_request(asked: Admitted) -> BulkRequest:
     try:
         return BulkRequest.model_validate_json(asked.body.decode("utf-8-sig", "replace").strip() or "{}")
     except ValidationError as error:

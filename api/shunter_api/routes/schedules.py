@@ -44,4 +44,4 @@ async def trigger_schedule(asked: Operator, name: str) -> Response:
     """Make one of the schedule's jobs now, even if it is paused or its last job is unfinished."""
     key = read_options({"idempotency_key": asked.call.idempotency_key()}).idempotency_key
     job = await asked.runtime.schedules.trigger(name, asked.caller, key)
-    return answer(job, 202, {"location": f"{asked.call.scope.get('root_path', '')}/v1/jobs/{job.id}"})
+    return answer(job, 202, {"location": f"{asked.call.prefix}/v1/jobs/{job.id}"})

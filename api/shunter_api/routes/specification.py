@@ -3,6 +3,7 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
+from shunter_api.http.call import Call
 from shunter_api.openapi.typed import with_trains
 from shunter_api.routes.common import Anyone, answer
 from shunter_api.routes.trains import usable_trains
@@ -15,10 +16,13 @@ async def get_typed_openapi(asked: Anyone, request: Request) -> Response:
     """This document, with typed operations and a typed job for each train that the caller may use."""
     trains = await usable_trains(asked.runtime, asked.caller)
     operator = bool(asked.caller.principal and asked.caller.principal.is_operator)
-    prefix = request.scope.get("root_path", "").rstrip("/")
 
     def render() -> Response:
         document = with_trains(request.app.openapi(), trains, operator=operator)
-        return answer({**document, "servers": [{"url": prefix}]} if prefix else document)
+        return answer(with_server(document, asked.call))
 
     return await asyncio.to_thread(render)  # the schemas of many trains take a while
+
+
+def with_server(document: dict[str, Any], call: Call) -> dict[str, Any]:
+    return {**document, "servers": [{"url": call.prefix}]} if call.prefix else document

@@ -1,0 +1,83 @@
+"""A replica's room for open requests and buffered bytes, shared so that no principal can take all of either."""
+
+from shunter.errors import Unavailable
+from shunter.settings import Settings
+
+# Holders that are not principals. A principal's id has a colon, so it is neither of them.
+ANONYMOUS = "anonymous"
+UNVERIFIED = "unverified"  # requests whose token is still being checked
+
+
+class SharedLimit:
+    """Each holder may have three quarters of what the others leave free, so there is room for a newcomer."""
+
+    def __init__(self, size: int, setting: str) -> None:
+        self.free = self.size = size
+        self.held: dict[str, int] = {}
+        self._setting = setting
+
+    def take(self, holder: str, amount: int, *, adding_to: int = 0) -> None:
+        """A holder's only request may have all that is free. `adding_to` is what that request has taken before."""
+        held = self.held.get(holder, 0)
+        available = self.free + held
+        if held != adding_to and held + amount > available - available // 4:
+            raise Unavailable(f"This caller is using its whole share of {self._setting}. Try again shortly.")
+        if amount > self.free:
+            raise Unavailable("This replica is overloaded. Try again shortly.")
+        self.held[holder] = held + amount
+        self.free -= amount
+
+    def take_regardless(self, holder: str, amount: int) -> None:
+        self.held[holder] = self.held.get(holder, 0) + amount
+        self.free -= amount
+
+    def give_back(self, holder: str, amount: int) -> None:
+        self.free += amount
+        if left := self.held.pop(holder) - amount:
+            self.held[holder] = left
+
+
+class Capacity:
+    def __init__(self, settings: Settings) -> None:
+        self.requests = SharedLimit(settings.max_waiting_requests, "max_waiting_requests")
+        self.bytes = SharedLimit(
+            max(settings.max_buffered_bytes, settings.max_request_body_bytes), "max_buffered_bytes"
+        )
+
+
+class Usage:
+    """What one request holds of the capacity."""
+
+    __slots__ = ("_capacity", "_holder", "bytes")
+
+    def __init__(self, capacity: Capacity) -> None:
+        self._capacity = capacity
+        self._holder = ""
+        self.bytes = 0
+
+    def count_against(self, holder: str) -> None:
+        """Counts the request as one of `holder`'s, and no longer as anyone else's."""
+        if self._holder:
+            self.release()
+        buffers = self._capacity.bytes
+        if buffers.free < 0 and holder in buffers.held:
+            raise Unavailable("This caller has answers that it has not read. Try again shortly.")
+        self._capacity.requests.take(holder, 1)
+        self._holder = holder
+
+    def hold_bytes(self, total: int, *, refusable: bool = True) -> None:
+        """Raises what the request holds to `total`. An answer larger than all the buffers counts as all of them."""
+        buffers = self._capacity.bytes
+        if self._holder and (more := min(total, buffers.size) - self.bytes) > 0:
+            if refusable:
+                buffers.take(self._holder, more, adding_to=self.bytes)
+            else:
+                buffers.take_regardless(self._holder, more)
+            self.bytes += more
+
+    def release(self) -> None:
+        if self._holder:
+            self._capacity.requests.give_back(self._holder, 1)
+            if self.bytes:
+                self._capacity.bytes.give_back(self._holder, self.bytes)
+            self._holder, self.bytes = "", 0
