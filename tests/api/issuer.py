@@ -1,24 +1,31 @@
 """An identity provider on loopback: it signs tokens and serves its keys."""
 
 import functools
+import ipaddress
 import json
+import ssl
 import threading
 import time
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import jwt
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 ISSUER, AUDIENCE = "https://issuer.example/", "shunter"
 
 
 @contextmanager
-def loopback_server(answer):
+def loopback_server(answer, tls=None, authorizations=None):
     """Gives its URL. `answer(path, body)` gives the status and the body of each response."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
+            if authorizations is not None:
+                authorizations.append(self.headers["Authorization"])
             status, body = answer(self.path, self.rfile.read(int(self.headers.get("Content-Length", 0))))
             with suppress(ConnectionError):
                 self.send_response(status)
@@ -33,11 +40,29 @@ def loopback_server(answer):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}"
+            yield f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
+
+
+def private_ca(folder):
+    """A self-signed certificate for loopback: its file, and a server's context that presents it."""
+    key, name, now = private_key("tls", "ES256"), x509.Name.from_rfc4514_string("CN=issuer"), datetime.now(UTC)
+    certificate = (
+        x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(days=1), now + timedelta(days=1))
+        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), critical=False)
+        .sign(key, hashes.SHA256())
+    )
+    pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
+    (folder / "ca.crt").write_bytes(certificate.public_bytes(pem))
+    (folder / "tls.key").write_bytes(key.private_bytes(pem, serialization.PrivateFormat.PKCS8, plain))
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(folder / "ca.crt", folder / "tls.key")
+    return folder / "ca.crt", tls
 
 
 @functools.cache

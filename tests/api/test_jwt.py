@@ -13,7 +13,7 @@ from shunter.errors import ConfigurationError, Unauthenticated, Unavailable
 from shunter_api.auth import jwks
 from shunter_api.auth import jwt as tokens
 from shunter_api.auth.jwt import JwtAuthenticator
-from tests.api.issuer import AUDIENCE, ISSUER, Issuer, claims, jwk, loopback_server, token
+from tests.api.issuer import AUDIENCE, ISSUER, Issuer, claims, jwk, loopback_server, private_ca, token
 from tests.support.processes import API_KEYS
 from tests.support.waiting import eventually
 
@@ -170,6 +170,9 @@ def test_a_malformed_header_is_a_refusal_and_never_a_crash(authenticate):
     ("claim", "content", "roles"),
     [
         ("roles", {"roles": ["crm", "two words", 7]}, {"crm", "two words"}),
+        ("roles", {"roles": "backup operator"}, {"backup operator"}),
+        ("team.scope", {"team": {"scope": "backup operator"}}, {"backup operator"}),
+        ("scp", {"scp": "crm operator"}, {"crm", "operator"}),
         ("scope", {"scope": " crm  operator "}, {"crm", "operator"}),
         ("realm_access.roles", {"realm_access": {"roles": ["crm"]}}, {"crm"}),
         ("https://app.example/roles", {"https://app.example/roles": ["crm"]}, {"crm"}),
@@ -183,6 +186,29 @@ def test_a_malformed_header_is_a_refusal_and_never_a_crash(authenticate):
 async def test_roles_come_from_the_named_claim_alone(issuer, claim, content, roles):
     authenticator = JwtAuthenticator(Settings(**issuer.settings, jwt_roles_claim=claim))
     assert (await authenticator.authenticate(token(**content))).roles == roles
+
+
+async def test_a_cognito_access_token_is_for_the_audience_in_its_client_id(authenticate):
+    assert (await authenticate(token(aud=None, token_use="access", client_id=AUDIENCE))).id == "jwt:alice"
+    assert "client_id" in await refusal(authenticate(token(aud=None, token_use="access", client_id="other")))
+    assert "aud" in await refusal(authenticate(token(aud="other", token_use="access", client_id=AUDIENCE)))
+    assert "aud" in await refusal(authenticate(token(aud=None, client_id=AUDIENCE)))
+
+
+async def test_keys_are_fetched_with_a_private_ca_and_a_token_that_rotates(tmp_path, clock):
+    issuer, authorizations, token_file = Issuer(), [], tmp_path / "token"
+    ca_file, tls = private_ca(tmp_path)
+    with loopback_server(issuer.answer, tls, authorizations) as issuer.url:
+        token_file.write_text("first\n")
+        with pytest.raises(Unavailable):
+            await JwtAuthenticator(Settings(**issuer.settings, jwt_jwks_token_file=token_file)).authenticate(token())
+        trusting = Settings(**issuer.settings, jwt_jwks_ca_file=ca_file, jwt_jwks_token_file=token_file)
+        authenticate = JwtAuthenticator(trusting, clock).authenticate
+        assert await authenticate(token())
+        token_file.write_text("second\r\n", "utf-8-sig")
+        clock.now += HOUR
+        assert await authenticate(token())
+    assert authorizations == ["Bearer first", "Bearer second"]
 
 
 async def test_callers_share_one_fetch_which_goes_on_if_its_starter_leaves(issuer, authenticate):

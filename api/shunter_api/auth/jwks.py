@@ -1,11 +1,13 @@
-"""The issuer's public keys. They are fetched by one request at a time, and never more often than `_PAUSE` allows."""
+"""The issuer's public keys. They are fetched by one request at a time, and at most once in `_FETCH_INTERVAL`."""
 
 import asyncio
 import logging
 import math
+import ssl
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import httpx
@@ -25,7 +27,7 @@ _ALGORITHMS_BY_KEY = {
 }
 ALGORITHMS = tuple(name for names in _ALGORITHMS_BY_KEY.values() for name in names)
 
-_PAUSE = 5.0
+_FETCH_INTERVAL = 5.0
 _FRESH_FOR = 300.0
 _KEPT_THROUGH_AN_OUTAGE = 6 * 3600.0
 _FETCH_TIMEOUT = 5.0
@@ -37,7 +39,15 @@ class _KeySet(msgspec.Struct):
 
 
 class SigningKeys:
-    def __init__(self, url: str, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(
+        self,
+        url: str,
+        clock: Callable[[], float] = time.monotonic,
+        ca_file: Path | None = None,
+        token_file: Path | None = None,
+    ) -> None:
+        self._ca_file = ca_file
+        self._token_file = token_file
         self._url = url
         self._clock = clock
         self._keys: list[PyJWK] = []
@@ -69,7 +79,7 @@ class SigningKeys:
         return [key for key in self._keys if key.algorithm_name == algorithm and key_id in (None, key.key_id)]
 
     def _start_fetch(self) -> bool:
-        if (self._fetching and not self._fetching.done()) or self._clock() - self._tried_at < _PAUSE:
+        if (self._fetching and not self._fetching.done()) or self._clock() - self._tried_at < _FETCH_INTERVAL:
             return False
         self._fetching = asyncio.create_task(self._fetch())
         return True
@@ -84,9 +94,18 @@ class SigningKeys:
         else:
             self._fetched_at = self._tried_at = self._clock()
 
+    def _new_client(self) -> httpx.AsyncClient:
+        """Reads the files for each fetch, because Kubernetes replaces them while a pod runs."""
+        # A line break in the header would cause an error that quotes the token in the log.
+        token = b"".join(self._token_file.read_text("utf-8-sig").encode().split()) if self._token_file else None
+        return httpx.AsyncClient(
+            headers={b"authorization": b"Bearer " + token} if token else None,
+            verify=ssl.create_default_context(cafile=self._ca_file) if self._ca_file else True,
+            trust_env=httpx.URL(self._url).scheme == "https",  # plain http is for loopback, never for a proxy
+        )
+
     async def _download(self) -> bytes:
-        # Loading certificates blocks. Plain http is for loopback, so it never goes through a proxy.
-        client = await asyncio.to_thread(httpx.AsyncClient, trust_env=httpx.URL(self._url).scheme == "https")
+        client = await asyncio.to_thread(self._new_client)  # loading certificates blocks
         async with client, client.stream("GET", self._url) as response:
             if response.status_code != httpx.codes.OK:  # a redirect too, which could lead away from https
                 raise ValueError(f"it answered {response.status_code}")

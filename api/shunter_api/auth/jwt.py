@@ -26,7 +26,7 @@ class JwtAuthenticator:
         assert settings.jwt_jwks_url
         self._settings = settings
         self._clock = clock
-        self._keys = SigningKeys(settings.jwt_jwks_url, clock)
+        self._keys = SigningKeys(settings.jwt_jwks_url, clock, settings.jwt_jwks_ca_file, settings.jwt_jwks_token_file)
         self._verified: OrderedDict[bytes, tuple[Principal, float]] = OrderedDict()
 
     def remembered(self, digest: bytes) -> Principal | None:

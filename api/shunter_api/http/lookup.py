@@ -1,4 +1,4 @@
-"""`GET /v1/jobs/{id}`. Through FastAPI, a lookup would take twice the time, and a caller that waits twice the memory."""
+"""`GET /v1/jobs/{id}`. Through FastAPI, a lookup would take twice the time, and a wait twice the memory."""
 
 import math
 from uuid import UUID

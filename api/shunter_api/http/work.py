@@ -8,7 +8,7 @@ import msgspec
 from shunter.admission.batch import MAX_BATCH_ITEMS, enqueue_batch
 from shunter.admission.options import DEFAULT_OPTIONS, Options, read_options
 from shunter.catalog import TrainSpec
-from shunter.codec import BatchItem, show_output, split_batch
+from shunter.codec import BatchItem, show_output, split_batch, with_digest
 from shunter.errors import InvalidRequest, MustBeQueued, ShunterError, Unavailable
 from shunter.jobs import Accepted
 from shunter.permissions import require_operator
@@ -27,7 +27,7 @@ _encode = msgspec.json.Encoder().encode
 
 async def enqueue(runtime: Runtime, bodies: Bodies, call: Call, caller: Caller, train: TrainSpec) -> None:
     options = _options(call, "priority", "scheduled_at", "delay")
-    body = await bodies.read(call, input_of=train.name)
+    body = _with_digest(call, await bodies.read(call, input_of=train.name))
     admitting = runtime.admission.enqueue(train, body, caller, options)
     await _accept(call, await (call.unless_caller_leaves(admitting) if train.has_hook else admitting))
 
@@ -50,7 +50,7 @@ async def run(runtime: Runtime, bodies: Bodies, call: Call, caller: Caller, trai
             f"{train.name} has a queue hook or a subject key, which a run would skip. Enqueue it instead."
         )
     key = _options(call).idempotency_key
-    body = await bodies.read(call, input_of=train.name)
+    body = _with_digest(call, await bodies.read(call, input_of=train.name))
     ran = await call.unless_caller_leaves(runtime.direct.run(train, body, caller, key))
     answer, job_id = _encode({"id": ran.id, "output": msgspec.Raw(show_output(ran.output, masked=False))}), ran.id
     del ran  # only the answer is counted while a slow caller reads it
@@ -67,7 +67,7 @@ async def run(runtime: Runtime, bodies: Bodies, call: Call, caller: Caller, trai
 async def run_now(runtime: Runtime, bodies: Bodies, call: Call, caller: Caller, train: TrainSpec) -> None:
     require_operator(caller)
     key = _options(call).idempotency_key
-    body = await bodies.read(call, input_of=train.name)
+    body = _with_digest(call, await bodies.read(call, input_of=train.name))
     await _accept(call, await call.unless_caller_leaves(runtime.admission.run_now(train, body, caller, key)))
 
 
@@ -92,6 +92,11 @@ def _options(call: Call, *in_query: str) -> Options:
     if (key := call.idempotency_key()) is not None:
         given["idempotency_key"] = key
     return read_options(given)
+
+
+def _with_digest(call: Call, body: bytes) -> bytes:
+    digest = call.headers.get(b"input-digest")
+    return body if digest is None else with_digest(body, digest.decode("latin-1"))
 
 
 def _read_items(body: bytes) -> list[tuple[bytes, Options] | ShunterError]:
