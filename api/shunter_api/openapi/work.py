@@ -86,13 +86,9 @@ def enqueue_job(
     priority: Annotated[Priority, Query()] = 0,
     scheduled_at: Annotated[ScheduledAt, Query()] = None,
     delay: Annotated[Delay, Query()] = None,
-    key: KeyHeader = None, input_digest: DigestHeader = None,
-    traceparent: Digest = Annotated[
-    Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")] | None,
-    Field(description="A repeat of an idempotency key has the same input if both calls give the same digest."),
-]
-DigestHeader = Annotated[Digest, Header(alias="Input-Digest")]
-Traceparent = None,
+    key: KeyHeader = None,
+    input_digest: DigestHeader = None,
+    traceparent: Traceparent = None,
 ) -> None:
     """Run the train's queue hook, if it has one, and commit a job."""
 
@@ -106,12 +102,7 @@ Traceparent = None,
     openapi_extra=raises(errors.Forbidden),
 )
 def enqueue_batch(
-    name: Name, items: Annotated[list[BatchItem], Body(max_length=MAX_BATCH_ITEMS)], traceparent: Digest = Annotated[
-    Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")] | None,
-    Field(description="A repeat of an idempotency key has the same input if both calls give the same digest."),
-]
-DigestHeader = Annotated[Digest, Header(alias="Input-Digest")]
-Traceparent = None
+    name: Name, items: Annotated[list[BatchItem], Body(max_length=MAX_BATCH_ITEMS)], traceparent: Traceparent = None
 ) -> None:
     """Independent enqueues, aged in order. An item can be refused with any error of a single enqueue."""
 
@@ -126,12 +117,13 @@ Traceparent = None
         *(errors.TrainRefused, errors.TrainFailed, errors.TrainTimeout, errors.WorkerLost),
     ),
 )
-def run_train(name: Name, input: Input = None, key: KeyHeader = None, input_digest: DigestHeader = None, traceparent: Digest = Annotated[
-    Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")] | None,
-    Field(description="A repeat of an idempotency key has the same input if both calls give the same digest."),
-]
-DigestHeader = Annotated[Digest, Header(alias="Input-Digest")]
-Traceparent = None) -> None:
+def run_train(
+    name: Name,
+    input: Input = None,
+    key: KeyHeader = None,
+    input_digest: DigestHeader = None,
+    traceparent: Traceparent = None,
+) -> None:
     """Run the train on this replica and answer with its output. A run that has started goes on if the caller leaves."""
 
 
@@ -142,12 +134,13 @@ Traceparent = None) -> None:
     response_description="The job is committed.",
     openapi_extra=raises(*OF_INPUT, *OF_HOOKS, errors.IdempotencyConflict, errors.MustBeQueued, errors.TrainPaused),
 )
-def run_train_now(name: Name, input: Input = None, key: KeyHeader = None, input_digest: DigestHeader = None, traceparent: Digest = Annotated[
-    Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")] | None,
-    Field(description="A repeat of an idempotency key has the same input if both calls give the same digest."),
-]
-DigestHeader = Annotated[Digest, Header(alias="Input-Digest")]
-Traceparent = None) -> None:
+def run_train_now(
+    name: Name,
+    input: Input = None,
+    key: KeyHeader = None,
+    input_digest: DigestHeader = None,
+    traceparent: Traceparent = None,
+) -> None:
     """Run the hook, and put the job ahead of the queue. Not for a train with a subject key.
 
     Needs the role `operator`.
