@@ -85,6 +85,7 @@ def test_the_key_and_jwt_examples_are_valid_settings():
     made, [shown] = json.loads(printed.splitlines()[-1]), json.loads(blocks(AUTHENTICATION, "json")[0])
     assert ApiKey(**made | {"key_sha256": shown["key_sha256"]}) == ApiKey(**shown)
     jwt = {name.removeprefix("SHUNTER_").lower(): row[0] for name, row in table(AUTHENTICATION, "JWTs").items()}
+    jwt |= {name: __file__ for name in jwt if name.endswith("_file")}  # which must exist
     assert Settings(**jwt).model_fields_set >= {name for name in Settings.model_fields if name.startswith("jwt_")}
     assert re.findall(r"\b(?:[RPE]S\d+|EdDSA)\b", (ROOT / AUTHENTICATION).read_text()) == list(ALGORITHMS)
 
