@@ -19,9 +19,16 @@ from sqlalchemy.util import await_, greenlet_spawn
 from sqlmodel import Session
 from sqlmodel.ext.asyncio.session import AsyncSession
 
+from shunter.hooks.plain_reads import is_plain_read
 from shunter.store.open_transactions import SessionMisuse
 from shunter.store.pool import Link
-from shunter.store.user_rows import NewRows, connection_for_session, has_insert_listeners, is_plain_new_row
+from shunter.store.user_rows import (
+    NewRows,
+    connection_for_session,
+    has_insert_listeners,
+    has_relationships,
+    is_plain_new_row,
+)
 
 Result = TypeVar("Result")
 
@@ -34,8 +41,10 @@ class _SyncSession(Session):
     misuse: SessionMisuse | None = None
     shared = False  # between tasks that run at once
     joined: Connection | None = None
+    only_read = True  # whether all of its statements were plain reads
 
-    def get_bind(self, *_: Any, **__: Any) -> Connection:
+    def get_bind(self, *_: Any, clause: object = None, **__: Any) -> Connection:
+        self.only_read = self.only_read and is_plain_read(clause)  # a flush and `connection()` give no clause
         link = await_(self.connect())
         self.joined = self.joined or connection_for_session(link)
         return self.joined
@@ -154,15 +163,18 @@ class HookSession(AsyncSession):
     def take_new_rows(self, context: Context) -> NewRows | None:
         """Take out the added objects, so that another session can write them. None if this one must do it.
 
-        It must if it has more to write, or if a listener could tell the difference.
+        It must if it has done more than read and add, or if a listener could tell the difference.
         """
         if not (self._is_set_up or self.has_listeners):
             objects, self._to_add = self._to_add, []
             return NewRows(objects, context)
         session = self.sync_session
-        if session.identity_map or session.execution_options or self.has_listeners:
+        if not session.only_read or session.dirty or session.deleted or session.execution_options or self.has_listeners:
             return None
-        if any(map(has_insert_listeners, objects := list(session.new))):
+        if session.joined and (session.dispatch.do_orm_execute or session.joined.dispatch.begin):
+            return None  # such a listener may have added a lock or a setting
+        objects = list(session.new)
+        if any(map(has_insert_listeners, objects)) or (session.identity_map and any(map(has_relationships, objects))):
             return None
         session.expunge_all()
         return NewRows(objects, context)

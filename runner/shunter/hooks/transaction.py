@@ -94,10 +94,19 @@ class HookTransaction:
             self._pool.raise_if_outage(self._link, error)
 
     async def try_group_commit(self, new: Sequence[NewJob]) -> bool:
-        """A hook that never used the database, or only added objects, needs no transaction of its own."""
+        """A hook that only added objects needs no transaction of its own.
+
+        On Postgres it may also have read, since at READ COMMITTED a plain read binds nothing that follows. On SQLite a
+        read holds the write lock, and hooks may rely on that.
+        """
         rows = None
-        if self._link or (self._session and (rows := self._session.take_new_rows(self._user_context())) is None):
+        if self.holds_the_only_write_lock:
             return False
+        if self._session and (rows := self._session.take_new_rows(self._user_context())) is None:
+            return False
+        if self._link:
+            await self._commit_on(self._link, ())
+            await self.close_session()  # it is bound to the connection that has just been given back
         try:
             await self._join_group_commit(new, rows if rows and rows.objects else None)
         except (Unavailable, KeyTaken):
@@ -116,25 +125,12 @@ class HookTransaction:
         await self.session.prepare_commit(self._user_context())
 
     async def commit(self, new: Sequence[NewJob]) -> None:
-        if (link := self._link) is None:
+        if self._link is None:
             await self._join_group_commit(new, None)
-            return
-        timeout = self._pool.timeout
-        try:
-            with Deadline(link, timeout):
-                if timeout and any(job.idempotency_key for job in new):
-                    await link.limit_idling(timeout)  # other replicas' group commits may have to wait for these keys
-                await self._intake.write(link, new)
-                await link.commit_and_reset()
-        except Exception as error:
-            self.raise_if_outage(error)
-            raise
-        except BaseException:
-            link.sever()
-            raise
-        self.committed, self._link = True, None
-        self._lender.release(link)
-        self._intake.count_and_notify(new)
+        else:
+            await self._commit_on(self._link, new)
+            self.committed = True
+            self._intake.count_and_notify(new)
 
     async def end(self, *, abandoned: bool = False) -> None:
         """Roll back whatever is not committed. Raises what an `after_commit` listener raises.
@@ -156,6 +152,8 @@ class HookTransaction:
         finally:
             if link:
                 self._lender.release(link)
+            if not abandoned:
+                self.context = None  # it refers back to this object, and would keep it until a garbage collection
 
     async def close_session(self) -> None:
         """`end` does this, unless a task may still be using the session."""
@@ -170,6 +168,7 @@ class HookTransaction:
             log.warning("A session's rollback listener raised.", exc_info=True)  # the first error is what matters
         finally:
             session.take_away()
+            self._session = None
 
     def _user_context(self) -> Context:
         return copy_context() if self.context is None else self.context
@@ -182,6 +181,23 @@ class HookTransaction:
                 await self._position.wait_for_earlier_items()
             await self._intake.add_together(new, rows)
         self.committed = True
+
+    async def _commit_on(self, link: Link, new: Sequence[NewJob]) -> None:
+        timeout = self._pool.timeout
+        try:
+            with Deadline(link, timeout):
+                if timeout and any(job.idempotency_key for job in new):
+                    await link.limit_idling(timeout)  # other replicas' group commits may have to wait for these keys
+                await self._intake.write(link, new)
+                await link.commit_and_reset()
+        except Exception as error:
+            self.raise_if_outage(error)
+            raise
+        except BaseException:
+            link.sever()
+            raise
+        self._link = None
+        self._lender.release(link)
 
     async def _open(self) -> None:
         if self._share:

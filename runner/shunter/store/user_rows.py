@@ -48,12 +48,16 @@ def has_insert_listeners(instance: object) -> bool:
     return bool(events.before_insert or events.after_insert or state.manager.dispatch.refresh_flush)
 
 
+def has_relationships(instance: object) -> bool:
+    return bool(instance_state(instance).mapper.relationships)
+
+
 def is_plain_new_row(instance: object) -> bool:
     """Whether it is a new ORM object that has no relationships to cascade along and no listeners."""
     state = inspect(instance, raiseerr=False)
     if not (isinstance(state, InstanceState) and state.transient):
         return False
-    return not (state.mapper.relationships or has_insert_listeners(instance))
+    return not (has_relationships(instance) or has_insert_listeners(instance))
 
 
 async def insert_rows(link: Link, all_rows: Sequence[NewRows]) -> None:
