@@ -271,3 +271,14 @@ async def test_run_now_of_a_keyed_train_waits_for_the_running_job_and_goes_ahead
         gate.open()
         await ended(app, last)
     assert app.ran == ["running", "beside", "urgent", "queued"]
+
+
+@pytest.mark.parametrize(("per_train", "in_all"), [(4, None), (None, 4)])
+async def test_one_principals_runs_leave_a_slot_for_another(limited, per_train, in_all):
+    app, runs = limited(per_train, global_max_concurrent_run=in_all)
+    async with app.running():
+        for principal in [ALICE] * 5 + [BOB]:
+            await runs.start("limited", principal.id, principal)
+        await runs.gate.reached(4)
+        assert app.ran == [ALICE.id] * 3 + [BOB.id]
+        assert len(await runs.finish()) == 6
