@@ -186,7 +186,7 @@ def test_network_policies_open_each_port_to_its_own_peers(everything):
 
     assert peers("shunter-api") == {8000: ["api", "worker", "test", "ingress"], 9090: ["monitoring"]}
     assert peers("shunter-worker-orders") == {9090: ["monitoring"]}
-    assert peers("shunter-runner-big-gpu") == {8000: ["api", "worker"]}
+    assert peers("shunter-runner-big-gpu") == {8000: ["api", "worker"], 9090: ["monitoring"]}
 
 
 def test_sqlite_has_one_pod_that_stops_before_the_next_starts():

@@ -3,6 +3,7 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 
 from tests.deploy.conftest import APPS, KEY
@@ -40,6 +41,7 @@ def test_a_remote_train_runs_in_the_runner_pool(installed, empty_database):
     with installed(release, APPS / "deployed_remote.py") as cluster:
         runner = cluster.pods["shunter-runner-big-gpu"]
         assert ended(cluster.api, enqueue(cluster.api, "orders.render"))["output"] == runner.popen.pid
+        assert "shunter_runner_runs_finished_total" in httpx.get(runner.url("metrics") + "/metrics").text
         runner.terminate()
         runner.stops_in_time()
 

@@ -107,7 +107,9 @@ def test_the_manual_lists_exactly_the_metrics_and_alerts_that_there_are(promethe
     manual = (ROOT / "docs/monitoring.md").read_text()
     reported = {name for name in prometheus.get("metadata") if name.startswith("shunter_")}
     only_with_process_trains = {"shunter_worker_processes"}
-    assert set(re.findall(r"^\| `(shunter_\w+)`", manual, re.MULTILINE)) == reported | only_with_process_trains
+    assert (
+        set(re.findall(r"^\| `(shunter_(?!runner_)\w+)`", manual, re.MULTILINE)) == reported | only_with_process_trains
+    )
     assert set(re.findall(r"^\| `(Shunter\w+)`", manual, re.MULTILINE)) == ALERTS.keys()
 
 

@@ -85,7 +85,7 @@ envFrom: {{- toYaml . | nindent 2 }}
   {{- $arguments = concat (list "worker" $workload.app) $metrics }}
   {{- range $workload.trains }}{{ $arguments = concat $arguments (list "--train" .) }}{{ end }}
 {{- else }}
-  {{- $arguments = concat (list "runner" $workload.app) $http }}
+  {{- $arguments = concat (list "runner" $workload.app) $http $metrics }}
 {{- end }}
 {{- toJson $arguments }}
 {{- end }}

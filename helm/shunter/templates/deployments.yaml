@@ -1,7 +1,6 @@
 {{- range $workload := include "shunter.workloads" . | fromJsonArray }}
 {{- $both := list $ $workload }}
 {{- $serves := ne .component "worker" }}
-{{- $hasMetrics := ne .component "runner" }}
 {{- $ownsSqlite := and $.Values.sqlite.enabled (eq .component "api") }}
 {{- $delay := ternary (int .preStopDelay) 0 (and $serves (not $ownsSqlite)) }}
 {{- if $ownsSqlite }}
@@ -48,13 +47,11 @@ spec:
             {{- if $serves }}
             - {name: http, containerPort: 8000}
             {{- end }}
-            {{- if $hasMetrics }}
             - {name: metrics, containerPort: 9090}
-            {{- end }}
           {{- /* The metrics port answers from a thread of its own, even while a train blocks the event loop. */}}
           {{- range $probe, $path := dict "startupProbe" "/healthz" "livenessProbe" "/healthz" "readinessProbe" "/readyz" }}
           {{ $probe }}:
-            httpGet: {path: {{ $path }}, port: {{ ternary "metrics" "http" $hasMetrics }}}
+            httpGet: {path: {{ $path }}, port: metrics}
             {{- with get $workload $probe }}{{ toYaml . | nindent 12 }}{{ end }}
           {{- end }}
           {{- if $delay }}

@@ -12,7 +12,7 @@
 {{- with get $peers .component }}
   {{- $rules = append $rules (dict "from" . "ports" (list (dict "port" 8000))) }}
 {{- end }}
-{{- if and $.Values.networkPolicy.metricsFrom (ne .component "runner") }}
+{{- if $.Values.networkPolicy.metricsFrom }}
   {{- $rules = append $rules (dict "from" $.Values.networkPolicy.metricsFrom "ports" (list (dict "port" 9090))) }}
 {{- end }}
 ---
