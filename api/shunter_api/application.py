@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp
 
 from shunter import App, Authenticator
 from shunter.errors import InvalidRequest
@@ -18,6 +19,11 @@ from shunter_api.routes import docs, jobs, schedules, specification, status, tra
 
 
 class _Api(FastAPI):
+    def build_middleware_stack(self) -> ASGIApp:
+        """The gateway answers every error itself, so it needs Starlette's handler only around a host's middleware."""
+        stack = super().build_middleware_stack()
+        return inner if isinstance(inner := getattr(stack, "app", None), Gateway) else stack
+
     def openapi(self) -> dict[str, Any]:
         self.openapi_schema = self.openapi_schema or describe(self, jobs.BulkRequest)
         return self.openapi_schema

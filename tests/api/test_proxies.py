@@ -4,6 +4,7 @@ import re
 
 import pytest
 from fastapi import FastAPI
+from fastapi.middleware.cors import CORSMiddleware
 from playwright.async_api import expect
 
 from shunter import App, Settings
@@ -75,3 +76,10 @@ async def test_the_docs_work_in_a_browser_under_an_unannounced_prefix_with_nothi
         await page.get_by_role("button", name="Execute").click()
         await expect(page.locator(".live-responses-table")).to_contain_text('"ok"', timeout=20_000)
         assert faults == []
+
+
+async def test_a_hosts_middleware_sees_the_answers_that_otherwise_go_straight_to_the_socket(app, served):
+    (api := create_api(app)).add_middleware(CORSMiddleware, allow_origins=["*"])
+    async with served(app, api) as client:
+        answer = await client().post("/v1/trains/plain/enqueue", headers={"Origin": "https://shop.example"})
+    assert (answer.status_code, answer.headers["Access-Control-Allow-Origin"]) == (202, "*")

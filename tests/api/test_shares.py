@@ -105,3 +105,38 @@ def test_a_shared_limit_is_never_exceeded_and_gets_everything_back(seed):
     for holder, amount in taken:
         limit.give_back(holder, amount)
     assert (limit.free, limit.held) == (1000, {})
+
+
+def with_held_train(app):
+    started, release = [], asyncio.Event()
+    app.train("plain")(lambda: None)
+
+    @app.train("held")
+    async def held() -> None:
+        started.append(True)
+        await release.wait()
+
+    return started, release
+
+
+async def test_one_callers_direct_runs_leave_slots_for_the_others(make_app, served):
+    started, release = with_held_train(app := make_app(global_max_concurrent_run=4))
+    async with served(app, worker=False) as client:
+        runs = [asyncio.create_task(client().post("/v1/trains/held/run")) for _ in range(8)]
+        await eventually(lambda: len(started) >= 3)
+        assert (await asyncio.wait_for(client("bob").post("/v1/trains/plain/run"), 10)).status_code == 200
+        assert len(started) == 3
+        release.set()
+        assert {answer.status_code for answer in await asyncio.gather(*runs)} == {200}
+
+
+async def test_direct_runs_count_against_a_caller_that_has_left(make_app, served):
+    started, release = with_held_train(app := make_app(max_waiting_requests=8))
+    async with served(app, worker=False) as client:
+        for count in range(1, 7):
+            async with wire(client.port, "/v1/trains/held/run"):
+                await eventually(lambda count=count: len(started) == count)
+        assert problem(await client().post("/v1/trains/plain/run")) == (503, "unavailable")
+        assert (await client("bob").post("/v1/trains/plain/run")).status_code == 200
+        release.set()
+        await answered(200, lambda: client().post("/v1/trains/plain/run"))

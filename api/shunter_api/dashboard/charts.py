@@ -55,6 +55,6 @@ class Chart:
 
 
 def _round_up(peak: int) -> int:
-    """To a number whose half is round too."""
+    """The top of the scale: a round number whose half, the middle label, is round too."""
     magnitude: int = 10 ** int(math.log10(max(peak, 1)))
     return next(step * magnitude for step in (2, 4, 6, 8, 10) if step * magnitude >= peak)

@@ -1,4 +1,4 @@
-"""The first page: what needs attention, each train's standing, and the workers."""
+"""The first page: what needs attention, each train's counts, and the workers."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass

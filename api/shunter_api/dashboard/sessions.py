@@ -15,7 +15,7 @@ from shunter.store.sessions import add_session, delete_session, find_session
 
 COOKIE = "shunter_session"
 LIFETIME = 12 * 3600
-_NONCE = bytes(12)  # each key encrypts one message
+_NONCE = bytes(12)  # a fixed nonce is safe, because each key encrypts only one message
 
 
 class Session(NamedTuple):

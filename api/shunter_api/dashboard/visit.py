@@ -44,6 +44,8 @@ class Form(dict[str, list[str]]):
 
 
 class Visit:
+    """One request for a page of the dashboard."""
+
     principal: Principal | None = None  # once signed in
 
     def __init__(self, request: Request) -> None:
@@ -62,14 +64,14 @@ class Visit:
     @property
     def caller(self) -> Caller:
         if self.principal is None:
-            raise Unauthenticated  # a caller with no principal would be the program itself
+            raise Unauthenticated  # a Caller with no principal stands for the host program, and sees every job
         return Caller(self.principal)
 
     def part(self, name: str) -> str:
         """A parameter of the route's path."""
         return str(self.request.path_params[name])
 
-    async def admit(self, token: bytes) -> None:
+    async def authenticate(self, token: bytes) -> None:
         principal = await self.request.app.state.authentication.of_token(token)
         require_operator(Caller(principal))
         self.call.usage.count_against(principal.id)
@@ -80,7 +82,7 @@ class Visit:
         if session is None:
             raise Unauthenticated
         try:
-            await self.admit(session.token)
+            await self.authenticate(session.token)
         except Forbidden:
             raise Unauthenticated from None
         self.now = session.now

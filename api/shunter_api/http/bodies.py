@@ -10,6 +10,7 @@ from typing import Any
 from shunter.errors import InputTooLarge, InvalidRequest, RequestTooLarge, Unavailable
 from shunter.settings import Settings
 from shunter_api.http.call import Call, CallerLeft
+from shunter_api.http.direct import take_body
 
 _SMALL = 4096  # max_waiting_requests bounds these, so that a few large bodies cannot keep them out
 _DEADLINE_CHECK = 0.25
@@ -20,6 +21,7 @@ class Bodies:
     def __init__(self, settings: Settings) -> None:
         self._cap = settings.max_request_body_bytes
         self._input_cap = settings.max_input_json_bytes
+        self._small = min(_SMALL, self._input_cap)
         self._timeout = settings.request_body_timeout
         self._deadlines: dict[asyncio.Task[Any], float] = {}
         self._checked_on: asyncio.AbstractEventLoop | None = None
@@ -33,6 +35,9 @@ class Bodies:
 
     async def read(self, call: Call, *, input_of: str | None = None) -> bytes:
         """With `input_of`, the body is one input of that train, and is not kept past the input cap."""
+        needs_care = call.expects_continue or b"content-encoding" in call.headers
+        if not needs_care and (whole := take_body(call.receive, self._small)):
+            return whole
         declared, kept_up_to = call.declared_length or 0, self._input_cap if input_of else self._cap
         if declared > self._cap:
             raise self._too_large()

@@ -13,6 +13,7 @@ from starlette.types import Message, Receive, Scope, Send
 from shunter.errors import InvalidRequest
 from shunter.principal import Caller
 from shunter_api.http.capacity import Usage
+from shunter_api.http.direct import write_answer
 
 T = TypeVar("T")
 Headers = list[tuple[bytes, bytes]]
@@ -117,6 +118,13 @@ class Call:
     async def respond(
         self, status: int, body: bytes, headers: Headers, media_type: bytes = b"application/json"
     ) -> None:
+        if len(body) <= LARGE_ANSWER and not (self.must_close or self.expects_continue):
+            lines = b"content-type: %s\r\nx-request-id: %s\r\n" % (media_type, self.id.encode())
+            for header in headers:
+                lines += b"%s: %s\r\n" % header
+            if write_answer(self._send, status, lines, body):
+                self.status = status
+                return
         headers += [(b"content-type", media_type), (b"content-length", b"%d" % len(body))]
         await self._send(self._start(status, headers, len(body)))
         message = {"type": "http.response.body", "body": body}

@@ -15,7 +15,7 @@ _MASKED = {"type": "string", "const": HIDDEN}
 
 
 class Lenient(GenerateJsonSchema):
-    """A field whose type JSON Schema cannot describe may be anything, and spoils nothing else."""
+    """A field whose type JSON Schema cannot describe is described as any value, so the rest still works."""
 
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
 

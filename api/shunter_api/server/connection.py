@@ -38,6 +38,7 @@ class _Malformed(InvalidRequest):
 
 class Connection(HttpToolsProtocol):
     _held_bytes = 0  # received since the parser last finished a head or passed on some body
+    _head_bytes_at_most = 0  # all that was received since the last read that ended outside a head
     _upgrade_offered = False
     _refused = False
     _seconds_idle = _seconds_in_head = _seconds_unread = 0
@@ -46,14 +47,17 @@ class Connection(HttpToolsProtocol):
         if self._refused:
             return
         self._held_bytes += len(data)
+        self._head_bytes_at_most += len(data)
         try:
             self._parse(data)
         except httptools.HttpParserError as error:
             cause = error.__context__  # what a callback raised, if one did
             self._refuse(cause if isinstance(cause, ShunterError) else _Malformed("The request is not valid HTTP."))
             return
+        if self.cycle and self.cycle.scope is self.scope:
+            self._head_bytes_at_most = 0
         # The parser keeps an unfinished header or trailer to itself, so only this count can tell how large it is.
-        if self._held_bytes > MAX_HEAD_BYTES or (self._held_bytes and len(self.headers or ()) > MAX_HEADERS):
+        if self._held_bytes and (self._held_bytes > MAX_HEAD_BYTES or len(self.headers or ()) > MAX_HEADERS):
             self._refuse(_HeadTooLarge())
 
     def _parse(self, data: bytes) -> None:
@@ -77,8 +81,10 @@ class Connection(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         self._held_bytes = self._seconds_idle = self._seconds_in_head = 0
-        headers = self.headers
-        if len(headers) > MAX_HEADERS or sum(map(len, chain(*headers)), len(self.url)) > MAX_HEAD_BYTES:
+        if len(self.headers) > MAX_HEADERS or (
+            self._head_bytes_at_most > MAX_HEAD_BYTES
+            and sum(map(len, chain(*self.headers)), len(self.url)) > MAX_HEAD_BYTES
+        ):
             raise _HeadTooLarge
         if len(self.pipeline) >= MAX_PIPELINED:
             raise Unavailable
@@ -87,15 +93,15 @@ class Connection(HttpToolsProtocol):
                 raise _Malformed("Shunter is not a proxy.")
             self._upgrade_offered = True
         else:
-            super().on_headers_complete()
+            HttpToolsProtocol.on_headers_complete(self)
 
     def on_body(self, body: bytes) -> None:
         self._held_bytes = 0
-        super().on_body(body)
+        HttpToolsProtocol.on_body(self, body)
 
     def on_message_complete(self) -> None:
         if not self._upgrade_offered:
-            super().on_message_complete()
+            HttpToolsProtocol.on_message_complete(self)
 
     def on_response_complete(self) -> None:
         if self.pipeline:
