@@ -11,8 +11,8 @@ import pytest
 from typer.testing import CliRunner
 
 from shunter import Settings, demo
-from shunter.admission.options import Options
 from shunter.jobs import ErrorCode, Job
+from shunter.options import Options
 from shunter.settings import ApiKey
 from shunter.testing import sandbox
 from shunter_api.auth.jwks import ALGORITHMS

@@ -5,12 +5,12 @@ from collections.abc import Awaitable, Callable
 
 import msgspec
 
-from shunter.admission.batch import MAX_BATCH_ITEMS, enqueue_batch
-from shunter.admission.options import DEFAULT_OPTIONS, Options, read_options
+from shunter.admission.batch import MAX_BATCH_ITEMS
 from shunter.catalog import TrainSpec
 from shunter.codec import BatchItem, show_output, split_batch, with_digest
 from shunter.errors import InvalidRequest, MustBeQueued, ShunterError, Unavailable
 from shunter.jobs import Accepted
+from shunter.options import DEFAULT_OPTIONS, Options, read_options
 from shunter.permissions import require_operator
 from shunter.principal import Caller
 from shunter.runtime import Runtime
@@ -38,7 +38,7 @@ async def enqueue_many(runtime: Runtime, bodies: Bodies, call: Call, caller: Cal
     body = await bodies.read(call)
     items = await asyncio.to_thread(_read_items, body) if len(body) > _SPLIT_ON_A_THREAD else _read_items(body)
     del body
-    admitting = enqueue_batch(runtime.admission, train, items, caller)
+    admitting = runtime.admission.enqueue_batch(train, items, caller)
     results = await (call.unless_caller_leaves(admitting) if train.has_hook else admitting)
     shown = [r if isinstance(r, Accepted) else {"error": problems.document(r, call.id)} for r in results]
     await call.respond(202 if all(isinstance(r, Accepted) for r in results) else 207, _encode({"results": shown}), [])

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
 
 from shunter.admission.building import BuiltTrain
 from shunter.admission.draft import Draft
@@ -96,8 +95,3 @@ async def admit_with_hooks(
         for _ in range(min(_HOOKS_AT_ONCE, len(drafts))):
             group.create_task(admit_next_ones())
     return [results[number] for number in range(len(drafts))]
-
-
-async def enqueue_batch(admission: Any, *arguments: Any) -> list[Result]:  # SHIM
-    results: list[Result] = await admission.enqueue_batch(*arguments)
-    return results

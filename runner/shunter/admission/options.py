@@ -1,1 +1,0 @@
-from shunter.options import *  # noqa: F403  # SHIM
