@@ -31,8 +31,14 @@ def processes(trial: Trial) -> Iterator[float]:
 
 @row("No-op jobs on a runner")
 def remote(trial: Trial) -> Iterator[float]:
-    with trial.server("-m shunter_api.cli runner benchmarks.apps.executors:runner") as url:
-        yield from rates(trial, "on_the_loop", url, trial.scaled(2000))
+    trial.use_app("executors")
+    trial.tuning |= {"work": "on_the_loop", "executor": "http://127.0.0.1"}  # filling calls no runner
+    for _ in trial.rounds:
+        trial.start_from(Trial.fill, trial.scaled(2000), "work")
+        with trial.server("-m shunter_api.cli runner benchmarks.apps.executors:runner") as url:
+            trial.tuning["executor"] = url
+            rate = trial.drain_rate()
+        yield rate
 
 
 def computing_on_threads(trial: Trial) -> Iterator[float]:
