@@ -35,7 +35,7 @@ def share_of_ceiling(result: Result) -> str:
     if not (result.ceilings and SHUNTER in result.shunter):
         return ""
     share = result.shunter[SHUNTER].median / result.ceilings[BARE].median
-    return f"Shunter reaches {share if result.row.unit.endswith(RATE) else 1 / share:.0%}"
+    return f", of which Shunter reaches {share if result.row.unit.endswith(RATE) else 1 / share:.0%}"
 
 
 def as_text(result: Result) -> str:
@@ -55,7 +55,7 @@ def text_lines(result: Result) -> Iterator[str]:
             remarks = [f"{times(result.ratio(system), result)} against {rivals[0].label}"] if rivals else []
             yield line(figure, "; ".join(remarks))
         yield from map(line, rivals)
-    yield from (line(figure, f"the ceiling; {share_of_ceiling(result)}") for figure in result.ceilings.values())
+    yield from (line(figure, f"the ceiling{share_of_ceiling(result)}") for figure in result.ceilings.values())
     yield from (f"  {failure}" for failure in result.failures)
     if result.stolen > NOTABLE_THEFT:
         yield f"  The host kept back {result.stolen:.0%} of the processor time, so these figures are low and uneven."
