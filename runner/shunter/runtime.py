@@ -7,6 +7,7 @@ import secrets
 import socket
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
+from typing import NamedTuple
 
 from prometheus_client import Metric
 
@@ -31,8 +32,11 @@ from shunter.upkeep.pruner import Pruner, QueueTidier
 from shunter.upkeep.reclaimer import Reclaimer
 from shunter.upkeep.sweeper import Sweeper
 from shunter.waiting import Waiters
+from shunter.worker import cancels
+from shunter.worker.attempt_runner import AttemptRunner
+from shunter.worker.direct import DirectAttempts
 from shunter.worker.endings import Endings
-from shunter.worker.loop import CANCEL_POLL, Worker
+from shunter.worker.loop import Worker
 from shunter.worker.unreadable import RECHECK_INTERVAL
 
 log = logging.getLogger("shunter")
@@ -52,24 +56,35 @@ class Runtime:
         trains: Sequence[str],
     ) -> None:
         process = f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(3)}"
-        admission_type, worker_type, endings_type = _traced() if settings.tracing else (Admission, Worker, Endings)
+        parts = _traced_parts() if settings.tracing else _Parts()
         self.catalog = catalog
         self.settings = settings
         self.errands = Errands()
         self.shutdown = Shutdown()
         self.metrics = Metrics(catalog)
         self.store = Store(database, self.metrics, process)
-        self.admission = admission_type(catalog, settings, self.store, self.metrics, self.errands, self.shutdown)
+        self.admission = parts.admission(catalog, settings, self.store, self.metrics, self.errands, self.shutdown)
         self.waiters = Waiters(self.store, self.shutdown)
         self.schedules = Schedules(timetable, catalog, self.store, self.metrics)
         self._declaration = Declaration(tuple(map(_declaration_of, catalog.values())), self.schedules.declared)
         self.model_use = model_use.ModelUseRecorder(self.store.models, self._declaration.trains, self.metrics.enqueued)
-        self.worker = worker_type(process, trains, self.admission, self.schedules, bus, self.errands)
+        self.worker = Worker(
+            process,
+            trains,
+            catalog,
+            settings,
+            self.store,
+            self.metrics,
+            self.admission,
+            self.schedules,
+            bus,
+            parts.runner,
+        )
         self.direct = DirectRuns(
             settings,
             self.store.lookup,
             self.admission.keys,
-            self.worker.run_direct,
+            parts.direct(self.worker, self.store.intake, self.shutdown).run,
             self.waiters.until_ended,
             self.errands,
             self.shutdown,
@@ -77,7 +92,7 @@ class Runtime:
         self.operations = Operations(catalog, self.store, self.waiters, self.admission)
         self.census = Census(self.store, catalog, self.errands)
         self.throughput = throughput.Throughput(database, self.metrics)
-        self.endings = endings_type(
+        self.endings = parts.endings(
             process, self._trains_taken, catalog, self.store, self.admission.hooks, self.admission, present_in_process
         )
         self.services = self._services()
@@ -123,7 +138,7 @@ class Runtime:
     async def serving(self) -> AsyncIterator[None]:
         """Run the background services, and when the block ends, drain the worker."""
         self.store.intake.local_worker = self.worker
-        tasks = [self.worker.in_clean_context(service.run()) for service in self.services]
+        tasks = [self.worker.runner.in_clean_context(service.run()) for service in self.services]
         try:
             yield
         finally:
@@ -144,17 +159,18 @@ class Runtime:
         return self._draining
 
     def _trains_taken(self) -> Sequence[str]:
-        return () if self.worker.draining else self.worker.trains
+        return () if self.worker.draining else self.worker.trains.names
 
     def _services(self) -> list[Service]:
         store, settings, worker, poll = self.store, self.settings, self.worker, self.settings.poll_interval
         shortest_retention = min(settings.keep_succeeded, settings.keep_cancelled, settings.keep_failed)
         lease = worker.lease
         reclaimer = Reclaimer(store.members, store.lifecycle, self.metrics, lease.may_reclaim, lease.longest_silence)
+        cancel_watcher = cancels.CancelWatcher(worker.id, store, worker.running, worker.reconciler)
         return [
             Service("worker", worker.exchange, poll, worker.wakeup),
             Service("verdicts", worker.store_verdicts, 3600, worker.many_ended),
-            Service("cancels", worker.pass_on_cancels, CANCEL_POLL, worker.cancel_wakeup),
+            Service("cancels", cancel_watcher.step, cancels.POLL_INTERVAL, cancel_watcher.wakeup),
             Service("unreadable jobs", worker.unreadable.recheck, RECHECK_INTERVAL),
             Service("endings", self.endings.step, 2 * poll, self.endings.wakeup),
             Service("schedules", self.schedules.step, 4 * poll, self.schedules.wakeup),
@@ -177,19 +193,29 @@ class Runtime:
         for name, pool in self.store.database.pools.items():
             connections |= {(name, "in_use"): pool.in_use, (name, "max"): pool.size}
         yield gauge("shunter_pool_connections", "Database connections.", ("pool", "state"), connections)
-        if self.worker.trains:
-            slots: dict[tuple[str, ...], float] = {("busy",): self.worker.slots_in_use, ("max",): self.worker.slots}
-            yield gauge("shunter_worker_slots", "This worker's slots.", ("state",), slots)
-        if pooled := self.worker.pooled:
-            processes = {("busy",): min(pooled.busy, pooled.processes), ("max",): pooled.processes}
+        slots = self.worker.slots
+        if self.worker.trains.names:
+            in_use: dict[tuple[str, ...], float] = {("busy",): slots.in_use, ("max",): slots.size}
+            yield gauge("shunter_worker_slots", "This worker's slots.", ("state",), in_use)
+        if slots.pooled:
+            processes = {("busy",): slots.processes_busy, ("max",): slots.processes}
             yield gauge("shunter_worker_processes", "This worker's pool processes.", ("state",), processes)
 
 
-def _traced() -> tuple[type[Admission], type[Worker], type[Endings]]:
-    from shunter.tracing.admission import TracedAdmission
-    from shunter.tracing.worker import TracedEndings, TracedWorker
+class _Parts(NamedTuple):
+    """The classes that tracing replaces."""
 
-    return TracedAdmission, TracedWorker, TracedEndings
+    admission: type[Admission] = Admission
+    runner: type[AttemptRunner] = AttemptRunner
+    direct: type[DirectAttempts] = DirectAttempts
+    endings: type[Endings] = Endings
+
+
+def _traced_parts() -> _Parts:
+    from shunter.tracing.admission import TracedAdmission
+    from shunter.tracing.worker import TracedAttemptRunner, TracedDirectAttempts, TracedEndings
+
+    return _Parts(TracedAdmission, TracedAttemptRunner, TracedDirectAttempts, TracedEndings)
 
 
 def _declaration_of(train: TrainSpec) -> DeclaredTrain:

@@ -34,7 +34,7 @@ class Sandbox:
         """
         worker = self._runtime.worker
         names = [name for train in self._app.trains.values() for name in train.names]
-        worker.trains = list(self._app.trains)
+        worker.trains.take(list(self._app.trains))
         try:
             async with asyncio.timeout(timeout):
                 while True:
@@ -48,7 +48,7 @@ class Sandbox:
             left = ", ".join(await self._runtime.store.lookup.trains_in_queue())
             raise TimeoutError(f"The work had not ended after {timeout:g} s. These trains have jobs: {left}.") from None
         finally:
-            worker.trains = []
+            worker.trains.take([])
 
     async def jobs(self, train: str | None = None, state: State | str | None = None) -> list[Job]:
         """Oldest first."""

@@ -59,7 +59,7 @@ async def test_a_later_job_of_a_higher_priority_starts_before_them(busy, monkeyp
     async with busy.running():
         await job_once(busy, jobs[-1], lambda job: job.state == "running")
         urgent = await busy.enqueue("wait", Note(text="urgent"), priority=1)
-        await eventually(lambda: busy.runtime.worker._slots.held == 7)
+        await eventually(lambda: busy.runtime.worker.slots.held == 7)
         busy.gate.set()
         await ended(busy, urgent)
     assert busy.started[:3] == ["0", "1", "urgent"]

@@ -189,7 +189,7 @@ async def test_the_retries_of_ten_thousand_jobs_that_fail_together_spread_out(ap
 
     async with sandbox(app, database_url=app.settings.database_url) as queue:
         await app.enqueue_many("broken", [{}] * 10_000)
-        app.runtime.worker.trains = ["broken"]
+        app.runtime.worker.trains.take(["broken"])
         assert await app.runtime.worker.until_idle(90)
         waits = [(job.scheduled_at - job.attempts[0].finished_at).total_seconds() for job in await queue.jobs()]
     per_tenth = [sum(start <= wait < start + 50 for wait in waits) for start in range(750, 1250, 50)]

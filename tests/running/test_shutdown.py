@@ -111,5 +111,5 @@ async def test_what_a_thread_returns_after_a_shutdown_counts_only_if_it_never_sa
         jobs = await app.enqueue_many("thread", [Note(text="attentive"), Note(text="oblivious")])
         await eventually(lambda: len(started) == 2)
         await app.runtime.begin_shutdown()
-        await eventually(lambda: not app.runtime.worker.slots_in_use)
+        await eventually(lambda: not app.runtime.worker.slots.held)
         assert [outcomes(await app.job(job.id)) for job in jobs] == [["released"], ["succeeded"]]

@@ -16,7 +16,7 @@ def work(target: str, trains: Sequence[str], metrics: Address | None) -> None:
     app = load_app(target)
 
     def announce() -> AbstractAsyncContextManager[None]:
-        log.info("Working on %d trains, with %s.", len(app.runtime.worker.trains), app.settings.database_name)
+        log.info("Working on %d trains, with %s.", len(app.runtime.worker.trains.names), app.settings.database_name)
         return nullcontext()
 
     run_until_stopped(app, app.running(trains=trains), metrics, announce)

@@ -14,8 +14,9 @@ from shunter.store.lookup import StoredJob
 from shunter.store.records import NewJob
 from shunter.tracing.spans import about, context_of, current_traceparent, entered, mark_failed, span, tracer
 from shunter.worker.attempt import Attempt
+from shunter.worker.attempt_runner import AttemptRunner
+from shunter.worker.direct import DirectAttempts
 from shunter.worker.endings import Endings
-from shunter.worker.loop import Worker
 
 
 class TracedAttempt(Attempt):
@@ -62,11 +63,13 @@ class TracedAttempt(Attempt):
             junction.end()
 
 
-class TracedWorker(Worker):
-    attempt_type = TracedAttempt
+class TracedDirectAttempts(DirectAttempts):
+    async def run(self, job: NewJob) -> Attempt | None:
+        return await super().run(job._replace(traceparent=current_traceparent()))
 
-    async def run_direct(self, job: NewJob) -> Attempt | None:
-        return await super().run_direct(job._replace(traceparent=current_traceparent()))
+
+class TracedAttemptRunner(AttemptRunner):
+    attempt_type = TracedAttempt
 
     async def _run(self, attempt: Attempt) -> None:
         assert isinstance(attempt, TracedAttempt)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Protocol, TypeVar
 from uuid import UUID
@@ -37,21 +38,16 @@ class _Schedules(Protocol):
     async def activate(self, name: str, input: object, by: UUID, /) -> Accepted | None: ...
 
 
-class AttemptDependencies(Protocol):
+@dataclass(frozen=True, slots=True)
+class AttemptDependencies:
     """What all the attempts of one worker use."""
 
-    @property
-    def loop(self) -> asyncio.AbstractEventLoop: ...
-    @property
-    def settings(self) -> Settings: ...
-    @property
-    def store(self) -> Store: ...
-    @property
-    def admission(self) -> Admission: ...
-    @property
-    def schedules(self) -> _Schedules: ...
-    @property
-    def lease(self) -> _Lease: ...
+    loop: asyncio.AbstractEventLoop
+    settings: Settings
+    store: Store
+    admission: Admission
+    schedules: _Schedules
+    lease: _Lease
 
 
 class Attempt(Run):

@@ -4,6 +4,7 @@ import heapq
 import time
 from collections.abc import Collection, Sequence
 
+from shunter.catalog import Catalog
 from shunter.store.records import SUSPECT_AFTER_LOSSES, Claimed
 from shunter.worker.end_rate import HORIZON, EndRate
 
@@ -33,6 +34,16 @@ class Slots:
         self._suspect: Claimed | None = None
         self._suspect_has_started = False
         self._suspect_deadline = 0.0
+
+    @classmethod
+    def for_trains(cls, catalog: Catalog, size: int, processes: int) -> "Slots":
+        pooled = [name for train in catalog.pooled for name in catalog[train].names]
+        urgent = [name for t in catalog.values() if t.policy.at_most_once or t.policy.rate for name in t.names]
+        return cls(size, processes, pooled, urgent)
+
+    @property
+    def in_use(self) -> int:
+        return min(self.held, self.size)
 
     @property
     def takes_suspect(self) -> bool:

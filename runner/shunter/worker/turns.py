@@ -1,24 +1,35 @@
-"""The order in which a worker's trains get its free slots."""
+"""The trains that a worker takes, and the order in which they get its free slots."""
 
 import time
 from collections import Counter
 from collections.abc import Sequence
 
+from shunter.catalog import Catalog
 from shunter.store.records import Claimed
 
 _REST = 1.0
 
 
 class TrainTurns:
-    def __init__(self, names: Sequence[str]) -> None:
-        self._order = list(names)
+    def __init__(self, catalog: Catalog, names: Sequence[str]) -> None:
+        self._catalog = catalog
         self._resting_until: dict[str, float] = {}
+        self.take(names)
 
-    def current(self) -> Sequence[str]:
-        if not self._resting_until:
-            return self._order
-        self._resting_until = {name: at for name, at in self._resting_until.items() if at > time.monotonic()}
-        return [name for name in self._order if name not in self._resting_until]
+    def take(self, names: Sequence[str]) -> None:
+        """From now on, these trains and no others."""
+        self.names = names
+        specs = [self._catalog[name] for name in names]
+        self.models = {name: spec.input.fingerprint for spec in specs for name in spec.names}  # aliases too
+        self._order = list(self.models)
+
+    def in_turn(self) -> tuple[Sequence[str], Sequence[int]]:
+        """The names to claim under, and the fingerprint of each one's input model."""
+        names = self._order
+        if self._resting_until:
+            self._resting_until = {name: at for name, at in self._resting_until.items() if at > time.monotonic()}
+            names = [name for name in names if name not in self._resting_until]
+        return names, [self.models[name] for name in names]
 
     def note(self, claimed: Sequence[Claimed]) -> None:
         """The trains that got the most go to the back."""

@@ -5,7 +5,6 @@ During a deploy another process may have the version that accepted the job. The 
 
 import logging
 import time
-from collections.abc import Callable, Mapping
 
 from shunter.catalog import TrainSpec
 from shunter.errors import InvalidInput, Unavailable
@@ -16,6 +15,7 @@ from shunter.store.bell import WORK
 from shunter.store.models import IN_USE_AFTER_ACCEPTING
 from shunter.store.records import Claimed
 from shunter.store.unreadable import left_jobs, put_back_in_line
+from shunter.worker.turns import TrainTurns
 
 log = logging.getLogger("shunter.worker")
 
@@ -27,9 +27,9 @@ class LeftForAnotherModel(Exception):
 
 
 class UnreadableJobs:
-    def __init__(self, store: Store, own_models: Callable[[], Mapping[str, int]]) -> None:
+    def __init__(self, store: Store, trains: TrainTurns) -> None:
         self._store = store
-        self._own_models = own_models
+        self._trains = trains
         self._logged: set[tuple[str, int]] = set()
         self._has_tried_all = False
 
@@ -51,7 +51,7 @@ class UnreadableJobs:
 
         A worker that has just started tries them all once, since it may have a third version that can read them.
         """
-        own, database = self._own_models(), self._store.database
+        own, database = self._trains.models, self._store.database
         for left in await left_jobs(database, list(own)) if own else ():
             is_awaited = left.youngest_age < IN_USE_AFTER_ACCEPTING or await self._store.models.is_in_use(*left[:2])
             if left.model != own[left.train] and not (is_awaited and self._has_tried_all):

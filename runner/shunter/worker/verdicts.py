@@ -29,9 +29,7 @@ def unstarted(job: Claimed, action: Action) -> Verdict:
     return Verdict(*job[:5], Stage.RUNNING, action)
 
 
-def judge(
-    attempt: Attempt, output: bytes | None, error: BaseException | None, max_output: int, ran_alone: bool
-) -> Verdict:
+def judge(attempt: Attempt, output: bytes | None, error: BaseException | None, ran_alone: bool) -> Verdict:
     job, policy, reason = attempt.job, attempt.train.policy, attempt.stop_reason
     fence = (*job[:5], Stage.RUNNING)
 
@@ -58,7 +56,7 @@ def judge(
         failure = _LOST
     elif error is not None:
         failure = failure_of(error)
-    elif output and (oversized := oversized_output(output, max_output)):
+    elif output and (oversized := oversized_output(output, attempt.max_result_bytes)):
         failure = oversized
     else:
         return success(job, output)

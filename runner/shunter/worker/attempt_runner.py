@@ -1,0 +1,116 @@
+"""Runs attempts, each in a task of its own, and gives each its verdict."""
+
+import asyncio
+import contextvars
+import time
+from collections.abc import Callable, Coroutine, Sequence
+from functools import cache
+from typing import Any
+
+from shunter.execution.bus import TrainBus
+from shunter.execution.failure import Lost, NotDelivered
+from shunter.execution.run import Stop
+from shunter.hooks.context import current_hook
+from shunter.logs import current_job, current_request_id
+from shunter.metrics import Metrics
+from shunter.principal import current_trust
+from shunter.worker.attempt import Attempt
+from shunter.worker.lease import Lease
+from shunter.worker.slots import Slots
+from shunter.worker.turns import TrainTurns
+from shunter.worker.unreadable import UnreadableJobs
+from shunter.worker.verdicts import judge, success
+
+
+class AttemptRunner:
+    attempt_type: type[Attempt] = Attempt
+
+    def __init__(
+        self,
+        bus: TrainBus,
+        lease: Lease,
+        running: set[Attempt],
+        slots: Slots,
+        turns: TrainTurns,
+        unreadable: UnreadableJobs,
+        metrics: Metrics,
+        on_end: Callable[[Attempt], None],
+    ) -> None:
+        """`on_end` gets each attempt that has its verdict and has no write under way."""
+        self._executor_of = cache(bus.executor_of)
+        self._lease = lease
+        self._running = running
+        self._slots = slots
+        self._turns = turns
+        self._unreadable = unreadable
+        self._metrics = metrics
+        self._on_end = on_end
+        self._loop = asyncio.get_running_loop()
+        # Nothing of whoever starts or calls the worker, such as its trust or its hook, may reach a train.
+        self._context = contextvars.copy_context()
+        for variable in (current_trust, current_hook, current_request_id):
+            self._context.run(variable.set, None)
+
+    def in_clean_context(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        return self._loop.create_task(work, context=self._context.copy())
+
+    def start_soon(self, attempts: Sequence[Attempt]) -> None:
+        """Not at once, so that the next exchange, or a caller's answer, is on its way before they run."""
+        self._running.update(attempts)
+        for attempt in attempts:
+            self._metrics.job_wait[attempt.train.name,].observe(attempt.job.waited)
+            if attempt.must_not_overlap:
+                self._lease.cover(attempt)
+        self._loop.call_soon(self._create_tasks, attempts, context=self._context)
+
+    def start_direct(self, attempt: Attempt) -> asyncio.Task[None]:
+        """Its log lines carry the id of the request that asked for it."""
+        attempt.direct, attempt.settlement = True, self._loop.create_future()
+        self._running.add(attempt)
+        context = self._context.copy()
+        context.run(current_request_id.set, current_request_id.get())
+        attempt.task = self._loop.create_task(self._run(attempt), context=context)
+        return attempt.task
+
+    def _create_tasks(self, attempts: Sequence[Attempt]) -> None:
+        for attempt in attempts:
+            attempt.task = self._loop.create_task(self._run(attempt))
+
+    async def _run(self, attempt: Attempt) -> None:
+        job, train, output, error = attempt.job, attempt.train, None, None
+        current_job.set((job.id, train.name))
+        if attempt.stop_reason is None:
+            attempt.started_at = time.monotonic()
+            try:
+                output = await self._executor_of(train).execute(train, job.input, attempt)
+            except BaseException as raised:  # whatever a train raises, its job ends and the worker lives on
+                error = raised
+            took = time.monotonic() - attempt.started_at if attempt.started_at else 0.0
+            self._metrics.job_duration[train.name,].observe(took)
+            if took > train.policy.timeout and attempt.stop_reason is None:
+                attempt.stop_reason = Stop.TIMEOUT
+
+        if output is not None and attempt.stop_reason is None and len(output) <= attempt.max_result_bytes:
+            attempt.verdict = success(job, output)
+        else:
+            await self._judge(attempt, output, error)
+        attempt.task = None
+        if attempt.unwritten_progress:
+            attempt.write_progress()
+        if attempt.last_write:  # which would not pass the fence once the verdict is stored
+            attempt.last_write.add_done_callback(lambda _: self._on_end(attempt))
+        else:
+            self._on_end(attempt)
+
+    async def _judge(self, attempt: Attempt, output: bytes | None, error: BaseException | None) -> None:
+        job, train = attempt.job, attempt.train
+        if attempt.direct:
+            attempt.exception = error
+        else:
+            attempt.task = None  # the train has stopped, so a stop must not cancel what follows
+            error = await self._unreadable.reconsider(train, job, error)
+        attempt.verdict = judge(attempt, output, error, self._slots.suspect_is_alone)
+        if isinstance(error, NotDelivered):
+            self._metrics.attempts_undelivered[train.name,] += 1
+            self._turns.rest(job.train)
+        self._metrics.attempts_lost[train.name,] += type(error) is Lost
