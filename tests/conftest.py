@@ -7,7 +7,7 @@ import pytest
 from shunter import App, Settings
 from shunter_api import create_api
 from shunter_api.cli.process import listen_on
-from shunter_api.cli.serving import http_server
+from shunter_api.server import http_server
 from tests.support.databases import PostgresDatabases, SqliteDatabases, missing
 from tests.support.postgres import Cluster, server_binaries
 from tests.support.processes import API_KEYS, Process

@@ -5,6 +5,14 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from shunter.app import App as App
+    from shunter.core.jobs import Accepted as Accepted
+    from shunter.core.jobs import Job as Job
+    from shunter.core.jobs import State as State
+    from shunter.core.options import Item as Item
+    from shunter.core.principal import Authenticator as Authenticator
+    from shunter.core.principal import Principal as Principal
+    from shunter.core.principal import trusted as trusted
+    from shunter.core.settings import Settings as Settings
     from shunter.errors import Refused as Refused
     from shunter.errors import ShunterError as ShunterError
     from shunter.execution.bus import TrainBus as TrainBus
@@ -12,34 +20,26 @@ if TYPE_CHECKING:
     from shunter.execution.context import SyncRunContext as SyncRunContext
     from shunter.execution.remote import Remote as Remote
     from shunter.hooks.context import enqueue_session as enqueue_session
-    from shunter.jobs import Accepted as Accepted
-    from shunter.jobs import Job as Job
-    from shunter.jobs import State as State
-    from shunter.options import Item as Item
-    from shunter.principal import Authenticator as Authenticator
-    from shunter.principal import Principal as Principal
-    from shunter.principal import trusted as trusted
-    from shunter.queue_context import QueueContext as QueueContext
-    from shunter.settings import Settings as Settings
-    from shunter.train import Backoff as Backoff
-    from shunter.train import Inject as Inject
-    from shunter.train import NoInput as NoInput
-    from shunter.train import Train as Train
+    from shunter.trains.queue_context import QueueContext as QueueContext
+    from shunter.trains.train import Backoff as Backoff
+    from shunter.trains.train import Inject as Inject
+    from shunter.trains.train import NoInput as NoInput
+    from shunter.trains.train import Train as Train
 
 # Imported on first use, so that `shunter --help` does not load SQLAlchemy.
 _HOMES = {
     "hooks.context": ("enqueue_session",),
-    "queue_context": ("QueueContext",),
-    "options": ("Item",),
+    "trains.queue_context": ("QueueContext",),
+    "core.options": ("Item",),
     "app": ("App",),
     "errors": ("Refused", "ShunterError"),
     "execution.bus": ("TrainBus",),
     "execution.context": ("RunContext", "SyncRunContext"),
     "execution.remote": ("Remote",),
-    "jobs": ("Accepted", "Job", "State"),
-    "principal": ("Authenticator", "Principal", "trusted"),
-    "settings": ("Settings",),
-    "train": ("Backoff", "Inject", "NoInput", "Train"),
+    "core.jobs": ("Accepted", "Job", "State"),
+    "core.principal": ("Authenticator", "Principal", "trusted"),
+    "core.settings": ("Settings",),
+    "trains.train": ("Backoff", "Inject", "NoInput", "Train"),
 }
 
 if not TYPE_CHECKING:

@@ -8,29 +8,29 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 from shunter.admission.draft import read
-from shunter.callbacks import check_callback, run_callback
-from shunter.catalog import Catalog
-from shunter.durations import Duration, in_seconds
+from shunter.core.callbacks import check_callback, run_callback
+from shunter.core.durations import Duration, in_seconds
+from shunter.core.jobs import Accepted, Job, all_accepted
+from shunter.core.options import DEFAULT_OPTIONS, EnqueueOptions, read_items, read_options
+from shunter.core.permissions import require_operator
+from shunter.core.principal import Authenticator, Caller, Principal, current_trust
+from shunter.core.settings import Settings
 from shunter.errors import ConfigurationError, NoDatabase
 from shunter.execution.bus import TrainBus
 from shunter.hooks.context import HookContext, current_hook
 from shunter.hooks.transaction import own_session
-from shunter.jobs import Accepted, Job, all_accepted
 from shunter.logs import protect_loggers
-from shunter.options import DEFAULT_OPTIONS, EnqueueOptions, read_items, read_options
-from shunter.permissions import require_operator
-from shunter.presenting import present_in_process
-from shunter.principal import Authenticator, Caller, Principal, current_trust
+from shunter.manage.presenting import present_in_process
 from shunter.runtime import Runtime
 from shunter.schedules.timetable import Timetable
-from shunter.services import Services
-from shunter.settings import Settings
-from shunter.store import database_for
+from shunter.store.dialects import database_for
 from shunter.store.lookup import StoredJob
 from shunter.store.open_transactions import refuse_second_writer
 from shunter.store.records import Origin
 from shunter.store.schema import migrate
-from shunter.train import TrainName, TrainOptions
+from shunter.trains.catalog import Catalog
+from shunter.trains.services import Services
+from shunter.trains.train import TrainName, TrainOptions
 from shunter.worker.children import DetachedParent
 
 if TYPE_CHECKING:
@@ -174,7 +174,7 @@ class App:
         if self._only_executes:
             return
         database = self.runtime.store.database
-        async with database.writes.borrow(transaction=True, unhurried=True) as link:
+        async with database.writes.borrow(transaction=True, long_running=True) as link:
             await database.lock_schema(link)
             await link.sql.run_sync(metadata.create_all)
 

@@ -13,7 +13,7 @@ current_request_id: ContextVar[str | None] = ContextVar("shunter_request_id", de
 current_job: ContextVar[tuple[UUID, str] | None] = ContextVar("shunter_job", default=None)  # its id and train
 
 # Every logger that Shunter writes to. A logger's filters and its being disabled do not pass to its children.
-_PARTS = ("admission", "api", "codec", "dashboard", "runner", "schedules", "store", "upkeep", "worker")
+_PARTS = ("admission", "api", "codec", "dashboard", "runner", "schedules", "store", "maintenance", "worker")
 LOGGERS = ("shunter", *(f"shunter.{part}" for part in _PARTS))
 
 _LONGEST_TEXT = 16_384  # of a message, and of a traceback

@@ -13,25 +13,27 @@ from prometheus_client import Metric
 
 from shunter.admission.direct import DirectRuns
 from shunter.admission.enqueue import Admission
-from shunter.background import Errands, Service, Shutdown
-from shunter.catalog import Catalog, TrainSpec
+from shunter.core.background import BackgroundTasks, PeriodicTask, Shutdown
+from shunter.core.metrics import Metrics, gauge
+from shunter.core.settings import Settings
 from shunter.errors import Unavailable
 from shunter.execution.bus import TrainBus
-from shunter.metrics import Metrics, gauge
-from shunter.operations import Operations
-from shunter.presenting import present_in_process
+from shunter.maintenance import model_use, throughput
+from shunter.maintenance.pruner import Pruner
+from shunter.maintenance.queue_counter import QueueCounter
+from shunter.maintenance.queue_vacuumer import QueueVacuumer
+from shunter.maintenance.reclaimer import Reclaimer
+from shunter.maintenance.sweeper import Sweeper
+from shunter.manage.operations import Operations
+from shunter.manage.presenting import present_in_process
+from shunter.manage.waiting import Waiters
 from shunter.schedules.firing import Schedules
 from shunter.schedules.timetable import Timetable
-from shunter.settings import Settings
 from shunter.store.database import HEALTH_CHECK_INTERVAL, Database
 from shunter.store.declarations import Declaration, DeclaredTrain, TrainRules
 from shunter.store.store import Store
-from shunter.upkeep import model_use, throughput
-from shunter.upkeep.census import Census
-from shunter.upkeep.pruner import Pruner, QueueTidier
-from shunter.upkeep.reclaimer import Reclaimer
-from shunter.upkeep.sweeper import Sweeper
-from shunter.waiting import Waiters
+from shunter.trains.catalog import Catalog
+from shunter.trains.spec import TrainSpec
 from shunter.worker import cancels
 from shunter.worker.attempt_runner import AttemptRunner
 from shunter.worker.direct import DirectAttempts
@@ -59,11 +61,11 @@ class Runtime:
         parts = _traced_parts() if settings.tracing else _Parts()
         self.catalog = catalog
         self.settings = settings
-        self.errands = Errands()
+        self.background = BackgroundTasks()
         self.shutdown = Shutdown()
         self.metrics = Metrics(catalog)
         self.store = Store(database, self.metrics, process)
-        self.admission = parts.admission(catalog, settings, self.store, self.metrics, self.errands, self.shutdown)
+        self.admission = parts.admission(catalog, settings, self.store, self.metrics, self.background, self.shutdown)
         self.waiters = Waiters(self.store, self.shutdown)
         self.schedules = Schedules(timetable, catalog, self.store, self.metrics)
         self._declaration = Declaration(tuple(map(_declaration_of, catalog.values())), self.schedules.declared)
@@ -84,19 +86,19 @@ class Runtime:
             settings,
             self.store.lookup,
             self.admission.keys,
-            parts.direct(self.worker, self.store.intake, self.shutdown).run,
+            parts.direct(self.worker, self.store.job_writer, self.shutdown).run,
             self.waiters.until_ended,
-            self.errands,
+            self.background,
             self.shutdown,
         )
         self.operations = Operations(catalog, self.store, self.waiters, self.admission)
-        self.census = Census(self.store, catalog, self.errands)
+        self.queue_counter = QueueCounter(self.store, catalog, self.background)
         self.throughput = throughput.Throughput(database, self.metrics)
         self.endings = parts.endings(
             process, self._trains_taken, catalog, self.store, self.admission.hooks, self.admission, present_in_process
         )
         self.services = self._services()
-        self.metrics.gauges += [self.census.gauges, self._gauges, database.health.gauges]
+        self.metrics.gauges += [self.queue_counter.gauges, self._gauges, database.health.gauges]
         self._draining: asyncio.Task[None] | None = None
         for name in catalog:
             self.metrics.start_at_zero(name)
@@ -115,7 +117,7 @@ class Runtime:
     async def scrape(self) -> bytes:
         with suppress(TimeoutError):  # the last report will do
             async with asyncio.timeout(_SCRAPE_TIMEOUT):
-                await asyncio.shield(self.errands.start(self.census.prepare_report()))
+                await asyncio.shield(self.background.start(self.queue_counter.prepare_report()))
         return self.metrics.render()
 
     @asynccontextmanager
@@ -125,19 +127,19 @@ class Runtime:
         try:
             yield
         finally:
-            self.errands.start(self.throughput.record())
-            self.errands.start(self.model_use.record())
-            await self.errands.finish(_TIME_TO_FINISH)
+            self.background.start(self.throughput.record())
+            self.background.start(self.model_use.record())
+            await self.background.finish(_TIME_TO_FINISH)
             await self.worker.lease.end()
             if not self.worker.running:
                 with suppress(Unavailable):  # then the lease runs out by itself
                     await self.store.members.leave(self.worker.id)
-                    await self.store.bell.broadcast()
+                    await self.store.notifier.broadcast(at_once=True)
 
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
         """Run the background services, and when the block ends, drain the worker."""
-        self.store.intake.local_worker = self.worker
+        self.store.job_writer.local_worker = self.worker
         tasks = [self.worker.runner.in_clean_context(service.run()) for service in self.services]
         try:
             yield
@@ -161,31 +163,33 @@ class Runtime:
     def _trains_taken(self) -> Sequence[str]:
         return () if self.worker.draining else self.worker.trains.names
 
-    def _services(self) -> list[Service]:
+    def _services(self) -> list[PeriodicTask]:
         store, settings, worker, poll = self.store, self.settings, self.worker, self.settings.poll_interval
         shortest_retention = min(settings.keep_succeeded, settings.keep_cancelled, settings.keep_failed)
         lease = worker.lease
         reclaimer = Reclaimer(store.members, store.lifecycle, self.metrics, lease.may_reclaim, lease.longest_silence)
         cancel_watcher = cancels.CancelWatcher(worker.id, store, worker.running, worker.reconciler)
         return [
-            Service("worker", worker.exchange, poll, worker.wakeup),
-            Service("verdicts", worker.store_verdicts, 3600, worker.many_ended),
-            Service("cancels", cancel_watcher.step, cancels.POLL_INTERVAL, cancel_watcher.wakeup),
-            Service("unreadable jobs", worker.unreadable.recheck, RECHECK_INTERVAL),
-            Service("endings", self.endings.step, 2 * poll, self.endings.wakeup),
-            Service("schedules", self.schedules.step, 4 * poll, self.schedules.wakeup),
-            Service("waiters", self.waiters.check, poll, self.waiters.wakeup),
-            Service("broadcaster", store.bell.broadcast, 3600, store.bell.has_unsent),
-            Service("listener", store.bell.listen, 0.25),
-            Service("reclaimer", reclaimer.step, min(settings.lease / 8, 2)),
-            Service("stalled transactions", store.database.end_stalled_transactions, settings.database_timeout / 5),
-            Service("database health", store.database.check_health, HEALTH_CHECK_INTERVAL),
-            Service("sweeper", Sweeper(store, settings).step, min(settings.stale_staged_entry_timeout / 4, 30)),
-            Service("reservations", store.reservations.release_forgotten, min(settings.lease / 2, 5)),
-            Service("pruner", Pruner(store, settings).step, min(shortest_retention / 2, 60)),
-            Service("throughput", self.throughput.record, throughput.INTERVAL),
-            Service("model use", self.model_use.record, model_use.INTERVAL),
-            Service("queue tidier", QueueTidier(store).step, 0.5),
+            PeriodicTask("worker", worker.exchange, poll, worker.wakeup),
+            PeriodicTask("verdicts", worker.store_verdicts, 3600, worker.many_ended),
+            PeriodicTask("cancels", cancel_watcher.step, cancels.POLL_INTERVAL, cancel_watcher.wakeup),
+            PeriodicTask("unreadable jobs", worker.unreadable.recheck, RECHECK_INTERVAL),
+            PeriodicTask("endings", self.endings.step, 2 * poll, self.endings.wakeup),
+            PeriodicTask("schedules", self.schedules.step, 4 * poll, self.schedules.wakeup),
+            PeriodicTask("waiters", self.waiters.check, poll, self.waiters.wakeup),
+            PeriodicTask("broadcaster", store.notifier.broadcast, 3600, store.notifier.has_unsent),
+            PeriodicTask("listener", store.notifier.listen, 0.25),
+            PeriodicTask("reclaimer", reclaimer.step, min(settings.lease / 8, 2)),
+            PeriodicTask(
+                "stalled transactions", store.database.end_stalled_transactions, settings.database_timeout / 5
+            ),
+            PeriodicTask("database health", store.database.check_health, HEALTH_CHECK_INTERVAL),
+            PeriodicTask("sweeper", Sweeper(store, settings).step, min(settings.stale_staged_entry_timeout / 4, 30)),
+            PeriodicTask("reservations", store.reservations.release_forgotten, min(settings.lease / 2, 5)),
+            PeriodicTask("pruner", Pruner(store, settings).step, min(shortest_retention / 2, 60)),
+            PeriodicTask("throughput", self.throughput.record, throughput.INTERVAL),
+            PeriodicTask("model use", self.model_use.record, model_use.INTERVAL),
+            PeriodicTask("queue vacuumer", QueueVacuumer(store).step, 0.5),
         ]
 
     def _gauges(self) -> Iterator[Metric]:

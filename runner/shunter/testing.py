@@ -13,9 +13,9 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from shunter.app import App
-from shunter.jobs import Job, JobFilter, State
-from shunter.presenting import present_in_process
-from shunter.settings import Settings
+from shunter.core.jobs import Job, JobFilter, State
+from shunter.core.settings import Settings
+from shunter.manage.presenting import present_in_process
 from shunter.store.listing import Selection
 from shunter.store.time_skipping import skip_to_next_work
 

@@ -4,8 +4,8 @@ import pytest
 from pydantic import BaseModel
 
 from shunter import RunContext, operations
-from shunter.jobs import JobFilter
-from shunter.principal import Caller
+from shunter.core.jobs import JobFilter
+from shunter.core.principal import Caller
 from shunter.store import lookup
 
 LIMIT = 100_000

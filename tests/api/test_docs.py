@@ -11,9 +11,9 @@ import pytest
 from typer.testing import CliRunner
 
 from shunter import Settings, demo
-from shunter.jobs import ErrorCode, Job
-from shunter.options import Options
-from shunter.settings import ApiKey
+from shunter.core.jobs import ErrorCode, Job
+from shunter.core.options import Options
+from shunter.core.settings import ApiKey
 from shunter.testing import sandbox
 from shunter_api.auth.jwks import ALGORITHMS
 from shunter_api.cli import cli

@@ -290,8 +290,8 @@ async def test_an_answer_that_is_no_key_set_is_an_outage(issuer, authenticate, a
 
 async def test_once_a_fetch_has_timed_out_only_one_request_waits_for_the_next(issuer, authenticate, clock, monkeypatch):
     issuer.may_answer.clear()
-    with monkeypatch.context() as impatient, pytest.raises(Unavailable):
-        impatient.setattr(jwks, "_FETCH_TIMEOUT", 0.05)
+    with monkeypatch.context() as short_lock_wait, pytest.raises(Unavailable):
+        short_lock_wait.setattr(jwks, "_FETCH_TIMEOUT", 0.05)
         await authenticate(token())
     clock.now += 10
     trying_again = asyncio.create_task(authenticate(token()))

@@ -7,8 +7,8 @@ from contextlib import AsyncExitStack, ExitStack, suppress
 
 import pytest
 
+from shunter.core.shares import SharedLimit
 from shunter.errors import Unavailable
-from shunter.shares import SharedLimit
 from shunter_api.server import connection
 from tests.support.waiting import eventually
 from tests.support.wire import problem, wire

@@ -10,8 +10,8 @@ from sqlalchemy import text
 
 from shunter import App, Settings, Train
 from shunter.errors import Unavailable
-from shunter.store import database_for
-from shunter.store.postgres.database import PostgresLink
+from shunter.store.dialects import database_for
+from shunter.store.postgres.database import PostgresConnection
 from tests.faults.support import connected
 from tests.support.waiting import eventually
 
@@ -72,11 +72,11 @@ async def lock_is_freed(url):
 async def test_a_replica_frozen_before_its_commit_gives_up_its_keys_long_before_the_hook_limit(
     postgres_url, monkeypatch
 ):
-    freezer, commit = Freezer(), PostgresLink.commit
+    freezer, commit = Freezer(), PostgresConnection.commit
 
     async def hook(ctx):
         await ctx.enqueue("child", idempotency_key="contested")
-        monkeypatch.setattr(PostgresLink, "commit", freeze_and_commit)
+        monkeypatch.setattr(PostgresConnection, "commit", freeze_and_commit)
 
     async def freeze_and_commit(link):
         monkeypatch.undo()

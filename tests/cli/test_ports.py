@@ -1,4 +1,3 @@
-
 import pytest
 
 from tests.support.processes import free_port

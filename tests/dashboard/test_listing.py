@@ -8,7 +8,7 @@ import pytest
 from sqlalchemy import insert
 
 from shunter import Settings
-from shunter.jobs import ErrorCode, JobFilter, State, to_datetime
+from shunter.core.jobs import ErrorCode, JobFilter, State, to_datetime
 from shunter.store import database_for, listing
 from shunter.store.fragments import BLOCK_BITS
 from shunter.store.listing import Selection
@@ -137,7 +137,7 @@ ROWS_READ = "SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class WHE
 async def test_a_page_reads_little_of_a_large_database_whatever_the_statistics_say(database, monkeypatch, analyzed):
     on_sqlite, work = database.single_writer, []
     fill = [step.replace("NEW_ID", "printf('%032x', n)" if on_sqlite else "gen_random_uuid()") for step in FILL]
-    async with database.writes.borrow(unhurried=True) as link:
+    async with database.writes.borrow(long_running=True) as link:
         for step in ["ANALYZE", *fill] if analyzed == "when empty" else [*fill, "ANALYZE"]:
             await link.driver.execute(step)
     async with database.reads.borrow() as link:  # the pool lends the same one again

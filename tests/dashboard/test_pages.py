@@ -70,8 +70,8 @@ async def test_a_job_says_when_it_waits_for_a_slot_and_how_many_are_ahead(make_a
     app = make_app(worker_concurrency=1)
     async with served(app, trains=yard.declare(app)) as client:
         await app.enqueue("reports.print")
-        *_, last = await app.enqueue_many("orders.total", [{"order_id": n} for n in range(3)])
         await eventually(lambda: app.runtime.worker.running)
+        *_, last = await app.enqueue_many("orders.total", [{"order_id": n} for n in range(3)])
         waiting = words(await (await signed_in(client(None))).get(f"/ui/jobs/{last.id}"), "waiting")
         assert "Every worker that knows this train is full" in waiting and "2 jobs of this train" in waiting
 

@@ -5,7 +5,7 @@ import json
 import pytest
 import yaml
 
-from shunter.settings import Settings
+from shunter.core.settings import Settings
 from tests.deploy.tools import CHART, refusal
 
 # The chart names every fault at once, so one slow run of helm can answer for many.

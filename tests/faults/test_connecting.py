@@ -8,10 +8,10 @@ from sqlalchemy import text
 
 from shunter.errors import ConfigurationError
 from tests.faults.support import connected, exit_code, held
-from tests.running.support import ended, outcomes
 from tests.support.databases import missing, run_apart
 from tests.support.pgbouncer import pgbouncer
 from tests.support.postgres import Cluster, server_binaries, unprivileged
+from tests.worker.support import ended, outcomes
 
 PASSWORD = "p@ss/w:rd#?%+ é"
 

@@ -3,8 +3,8 @@ import signal
 import pytest
 
 from tests.faults.support import exit_code, held
-from tests.running.support import ended, outcomes
 from tests.support.waiting import eventually
+from tests.worker.support import ended, outcomes
 
 pytestmark = pytest.mark.slow
 LEASE = 3

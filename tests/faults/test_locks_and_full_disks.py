@@ -15,14 +15,14 @@ from sqlalchemy import text
 
 from shunter import Settings
 from shunter.errors import ConfigurationError, Unavailable
-from shunter.store import database_for
+from shunter.store.dialects import database_for
 from shunter.store.records import Demand, NewJob
 from tests.faults.support import connected
-from tests.running.support import ended
 from tests.support.databases import missing
 from tests.support.pgbouncer import pgbouncer
 from tests.support.postgres import Cluster, private_folder, server_binaries, unprivileged
 from tests.support.waiting import eventually
+from tests.worker.support import ended
 
 WAITING = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
 
@@ -149,7 +149,7 @@ async def test_time_limits_stay_off_users_sessions_long_work_and_a_poolers_conne
             assert await session.scalar(text(limits)) == "0 0"
         database = app.runtime.store.database
         for transaction in (False, True):
-            async with database.writes.borrow(transaction=transaction, unhurried=True) as link:
+            async with database.writes.borrow(transaction=transaction, long_running=True) as link:
                 assert await link.driver.fetchval(limits) == "0 0"
             assert await database.read(text(limits)) == [("4s 10s",)]
     with pgbouncer(postgres_url, 1) as url:

@@ -10,8 +10,8 @@ from sqlalchemy import select
 
 from shunter.store import tables
 from tests.faults.support import LEASE, connected, exit_code, held, probe_turns
-from tests.running.support import ended, job_once, outcomes
 from tests.support.waiting import eventually
+from tests.worker.support import ended, job_once, outcomes
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
 

@@ -5,15 +5,15 @@ from datetime import datetime
 import pytest
 from sqlalchemy import select, update
 
-from shunter.background import despite_outages
+from shunter.core.background import despite_outages
 from shunter.errors import Unavailable
 from shunter.store import database_for, tables
 from tests.faults.support import LEASE, connected, exit_code, held, probe_turns
-from tests.running.support import ended, job_once, outcomes
 from tests.support.databases import missing
 from tests.support.postgres import Cluster, server_binaries
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
+from tests.worker.support import ended, job_once, outcomes
 
 LISTENERS = "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND query ILIKE 'LISTEN%'"
 

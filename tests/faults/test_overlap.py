@@ -7,8 +7,8 @@ import pytest
 from shunter import App, Settings
 from tests.apps import overlapping
 from tests.faults.support import LEASE
-from tests.running.support import ended
 from tests.support.waiting import eventually
+from tests.worker.support import ended
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
 

@@ -9,12 +9,12 @@ from sqlalchemy import text
 
 from shunter import Settings
 from shunter.errors import ConfigurationError, JobNotFound
-from shunter.store import database_for
+from shunter.store.dialects import database_for
 from shunter.store.schema import migrate
 from tests.faults.support import connected
-from tests.running.support import ended
 from tests.support.pgbouncer import pgbouncer
 from tests.support.waiting import eventually
+from tests.worker.support import ended
 
 INSTALLATIONS = """
     SELECT array_agg(schemaname::text ORDER BY schemaname) FROM pg_tables WHERE tablename = 'shunter_version'"""
@@ -97,7 +97,7 @@ async def test_a_database_with_no_schema_says_so(postgres_url, open_database):
 
 async def test_one_installations_migration_does_not_hold_up_another(url, open_database):
     first = await open_database(url)
-    async with first.writes.borrow(transaction=True, unhurried=True) as link:
+    async with first.writes.borrow(transaction=True, long_running=True) as link:
         await first.lock_schema(link)
         await asyncio.wait_for(open_database(f"{url}?schema=second"), 20)
 

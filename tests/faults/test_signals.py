@@ -10,8 +10,8 @@ from sqlalchemy import select
 
 from shunter.store import tables
 from tests.faults.support import LEASE, exit_code, held, probe_turns
-from tests.running.support import ended, outcomes
 from tests.support.waiting import eventually
+from tests.worker.support import ended, outcomes
 
 
 def client_of(server):

@@ -4,7 +4,7 @@ import pytest
 from sqlalchemy import event, select
 
 from shunter import Settings
-from shunter.store import database_for
+from shunter.store.dialects import database_for
 from shunter.store.tables import jobs
 
 

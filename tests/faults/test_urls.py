@@ -12,7 +12,7 @@ from sqlalchemy import text
 
 from shunter import Settings
 from shunter.errors import ConfigurationError, Unavailable
-from shunter.store import database_for
+from shunter.store.dialects import database_for
 from tests.faults.support import connected
 from tests.support.databases import missing, with_database
 from tests.support.postgres import Cluster, server_binaries, unprivileged

@@ -7,16 +7,18 @@ import pytest
 from sqlmodel import select
 
 from shunter import Refused, ShunterError
-from shunter.options import Options
-from shunter.principal import Caller
+from shunter.core.options import Options
+from shunter.core.principal import Caller
 from tests.support.hooks import Note, add_note, hook_of, jobs, notes, train
 
 
 def record_commits(app, monkeypatch):
     """Gives a list that gets the ids of the jobs in each commit."""
-    intake, commits = app.runtime.store.intake, []
-    notify = intake.count_and_notify
-    monkeypatch.setattr(intake, "count_and_notify", lambda new: (commits.append([job.id for job in new]), notify(new)))
+    job_writer, commits = app.runtime.store.job_writer, []
+    notify = job_writer.count_and_notify
+    monkeypatch.setattr(
+        job_writer, "count_and_notify", lambda new: (commits.append([job.id for job in new]), notify(new))
+    )
     return commits
 
 

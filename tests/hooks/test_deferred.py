@@ -6,8 +6,8 @@ import pytest
 
 from shunter import Refused
 from shunter.errors import EnqueueRefused, HookFailed, QueuedWorkCancelled, Unavailable
+from shunter.maintenance.sweeper import Sweeper
 from shunter.store.open_transactions import SessionMisuse
-from shunter.upkeep.sweeper import Sweeper
 from tests.support.hooks import Gate, add_note, drain, ended, hook_of, jobs, logged, nothing_is_left, train
 from tests.support.waiting import eventually
 from tests.support.wire import problem, wire
@@ -124,7 +124,7 @@ async def test_a_failure_to_remove_the_job_does_not_hide_the_hooks_exception(app
 async def test_a_confirmation_that_meets_an_outage_is_made_afterwards(app, monkeypatch):
     @hook_of(app, "deferring", defer=True)
     async def _(input, ctx):
-        monkeypatch.setattr(app.runtime.store.intake, "confirm", fail_once)
+        monkeypatch.setattr(app.runtime.store.job_writer, "confirm", fail_once)
 
     def fail_once(seq, job_id):
         monkeypatch.undo()

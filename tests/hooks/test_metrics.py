@@ -17,7 +17,7 @@ def samples(text, name, *labels):
 
 
 async def test_every_outcome_of_a_hook_is_timed(make_app):
-    patient, impatient, gate = make_app(), make_app(max_queue_hook_duration=0.05), Gate()
+    patient, short_lock_wait, gate = make_app(), make_app(max_queue_hook_duration=0.05), Gate()
 
     async def hook(input, ctx):
         if input.text == "cancelled":
@@ -29,7 +29,7 @@ async def test_every_outcome_of_a_hook_is_timed(make_app):
     train(patient, "deferring", hook=hook, defer=True)
     train(patient, "nested", hook=hook)
     train(patient, "outer", hook=lambda input, ctx: ctx.enqueue("nested", input))
-    train(impatient, "hanging", hook=forever)
+    train(short_lock_wait, "hanging", hook=forever)
     name, outcomes = "shunter_queue_hook_duration_seconds", ("ok", "refused", "failed", "cancelled")
 
     async with patient.running(worker=False):
@@ -41,10 +41,10 @@ async def test_every_outcome_of_a_hook_is_timed(make_app):
         counts = samples(patient.runtime.metrics.render().decode(), f"{name}_count", "train", "outcome")
     assert counts == {(t, outcome): 1 for t in ("hooked", "deferring", "nested", "outer") for outcome in outcomes}
 
-    async with impatient.running(worker=False):
+    async with short_lock_wait.running(worker=False):
         with suppress(ShunterError):
-            await impatient.enqueue("hanging")
-        sums = samples(impatient.runtime.metrics.render().decode(), f"{name}_sum", "train", "outcome")
+            await short_lock_wait.enqueue("hanging")
+        sums = samples(short_lock_wait.runtime.metrics.render().decode(), f"{name}_sum", "train", "outcome")
     assert sums.keys() == {("hanging", "timeout")} and sums["hanging", "timeout"] >= 0.05
 
 

@@ -9,8 +9,8 @@ import httpx
 import pytest
 
 from shunter import Settings
-from shunter.catalog import Policy
 from shunter.testing import sandbox
+from shunter.trains.policy import Policy
 from tests.support.manual import blocks, imported, table
 from tests.support.processes import API_KEYS, ROOT, environment
 

@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel
 from sqlalchemy import select, update
 
-from shunter.principal import Caller
+from shunter.core.principal import Caller
 from shunter.store.tables import jobs, schedules
 from shunter.testing import sandbox
 

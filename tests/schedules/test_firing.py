@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from sqlalchemy import select, update
 
 from shunter import Refused, RunContext, State, Train
-from shunter.principal import Caller
+from shunter.core.principal import Caller
 from shunter.store.tables import jobs, schedules
 from shunter.testing import sandbox
 from tests.support.waiting import eventually

@@ -8,7 +8,7 @@ import pytest
 from pydantic import create_model
 
 import shunter.errors
-from shunter.jobs import ErrorCode
+from shunter.core.jobs import ErrorCode
 from shunter_client import AsyncClient, Client, errors, models
 from shunter_client.routes import JobFilter
 

@@ -1,11 +1,12 @@
 import pytest
 
 from shunter import Settings
-from shunter.jobs import new_job_id
-from shunter.metrics import Metrics
-from shunter.store import Store, database_for
+from shunter.core.jobs import new_job_id
+from shunter.core.metrics import Metrics
 from shunter.store.declarations import DeclaredTrain, LiveDeclarations, TrainRules
+from shunter.store.dialects import database_for
 from shunter.store.records import Action, Demand, NewJob, Stage, Verdict
+from shunter.store.store import Store
 from shunter.store.trains import store_trains
 
 
@@ -28,10 +29,10 @@ class Bench:
         return NewJob(new_job_id(), train, b"{}", None, None)._replace(**fields)
 
     async def add(self, train="a", **fields):
-        return await self.store.intake.add(self.job(train, **fields))
+        return await self.store.job_writer.add(self.job(train, **fields))
 
     async def add_all(self, jobs):
-        return [await write for write in [self.store.intake.add(job) for job in jobs]]
+        return [await write for write in [self.store.job_writer.add(job) for job in jobs]]
 
     async def exchange(self, verdicts=(), slots=10, *, worker="w:1:a", trains=None, suspect=True):
         return await self.store.lifecycle.exchange(verdicts, Demand(worker, trains or self.trains, slots, suspect))

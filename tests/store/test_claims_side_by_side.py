@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 import pytest
 from sqlalchemy import update
 
-from shunter.jobs import new_job_id
+from shunter.core.jobs import new_job_id
 from shunter.store.fragments import MADE_DUE_AT_ONCE
 from shunter.store.records import Action, Stage
 from shunter.store.tables import queue
@@ -130,7 +130,7 @@ async def test_a_verdict_does_not_count_for_another_job_or_another_claim_with_th
 
 
 async def test_a_job_that_is_given_back_unstarted_keeps_its_place_and_has_had_no_attempt(bench):
-    await bench.store.intake.add(new := bench.job())
+    await bench.store.job_writer.add(new := bench.job())
     await bench.add()
     [job] = await bench.claim(1)
     await bench.end(job, Action.UNCLAIMED)

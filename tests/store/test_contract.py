@@ -6,7 +6,7 @@ import time
 import pytest
 from sqlalchemy import func, select
 
-from shunter.jobs import State
+from shunter.core.jobs import State
 from shunter.store.fragments import CLAIM_BYTES
 from shunter.store.records import Action, Stage
 from shunter.store.tables import jobs, metadata, queue
@@ -67,7 +67,7 @@ async def test_a_taken_idempotency_key_writes_nothing_even_within_one_batch(benc
 
 async def test_one_bad_row_does_not_fail_its_neighbours(bench):
     twin = bench.job()
-    writes = [bench.store.intake.add(job) for job in (bench.job(), twin, twin, bench.job())]
+    writes = [bench.store.job_writer.add(job) for job in (bench.job(), twin, twin, bench.job())]
     before, first, second, after = await asyncio.gather(*writes, return_exceptions=True)
     assert isinstance(second, Exception)
     assert await bench.claim_seqs() == [before, first, after]
@@ -123,7 +123,7 @@ async def test_a_staged_or_future_job_blocks_nothing(bench, fields):
 async def test_a_due_job_of_a_paused_train_keeps_its_place_and_is_named_as_the_blocker(bench):
     await bench.store.trains.set_paused("a", True)
     head, behind = bench.job("a", subject_key="s"), bench.job("b", subject_key="s")
-    head_seq, behind_seq = await bench.store.intake.add(head), await bench.store.intake.add(behind)
+    head_seq, behind_seq = await bench.store.job_writer.add(head), await bench.store.job_writer.add(behind)
     assert await bench.claim() == []
     assert (await bench.store.lookup.by_id(behind.id)).row.head_id == head.id
     await bench.store.lifecycle.cancel([head_seq])
@@ -141,7 +141,7 @@ async def test_a_failed_job_holds_its_subject_until_it_is_acknowledged(bench):
 
 
 async def test_a_cancel_overrules_a_retry(bench):
-    await bench.store.intake.add(new := bench.job())
+    await bench.store.job_writer.add(new := bench.job())
     [job] = await bench.claim()
     await bench.store.lifecycle.cancel([job.seq])
     assert (await bench.exchange([bench.verdict(job, Action.RETRIED)])).overruled == [job.seq]
@@ -206,7 +206,7 @@ async def test_nothing_is_left_behind_for_a_subject(bench, count):
 
 
 async def test_a_discarded_job_leaves_no_trace(bench):
-    await bench.store.intake.add(staged := bench.job(stage=Stage.STAGED))
+    await bench.store.job_writer.add(staged := bench.job(stage=Stage.STAGED))
     await bench.store.lifecycle.discard_staged(staged.id)
     assert await bench.database.read(select(jobs.c.seq).union_all(select(queue.c.seq))) == []
 

@@ -113,7 +113,7 @@ async def test_the_store_does_what_the_model_does(bench, seed):
 
     async def confirm():
         for job in some(model.in_state("staged")):
-            assert await bench.store.intake.confirm(job.seq, job.id)
+            assert await bench.store.job_writer.confirm(job.seq, job.id)
             job.state = "due"
 
     async def acknowledge():

@@ -11,7 +11,7 @@ import asyncpg
 import pytest
 
 from shunter import Settings
-from shunter.store import database_for
+from shunter.store.dialects import database_for
 from shunter.store.schema import migrate
 
 

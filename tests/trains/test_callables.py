@@ -14,8 +14,8 @@ from pydantic import BaseModel
 
 from shunter import App, Backoff, Inject, Principal, Train
 from shunter.errors import ConfigurationError, Forbidden
-from tests.running.support import ended
 from tests.support.waiting import eventually
+from tests.worker.support import ended
 
 if TYPE_CHECKING:
     from decimal import Decimal

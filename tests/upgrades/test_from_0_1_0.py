@@ -15,11 +15,11 @@ from shunter import Accepted, App, Settings
 from shunter.errors import JobNotFound
 from shunter.store.records import Stage
 from shunter.store.tables import queue, schedules, trains
-from tests.running.support import ended, job_once, outcomes
 from tests.support.databases import migrated
 from tests.support.processes import ROOT, environment
 from tests.support.waiting import eventually
 from tests.upgrades.trains import register, shown
+from tests.worker.support import ended, job_once, outcomes
 
 pytestmark = pytest.mark.slow
 

@@ -6,7 +6,7 @@ from sqlalchemy import update
 
 from shunter import Train
 from shunter.store.tables import jobs, models
-from tests.running.support import ended, settle
+from tests.worker.support import ended, settle
 
 
 class Mail(BaseModel):

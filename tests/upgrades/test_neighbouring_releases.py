@@ -8,7 +8,7 @@ from sqlalchemy import text, update
 from shunter.errors import ConfigurationError
 from shunter.store.postgres import routines
 from shunter.store.tables import compatibility
-from tests.running.support import ended
+from tests.worker.support import ended
 
 
 @pytest.fixture

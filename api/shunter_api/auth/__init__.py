@@ -2,9 +2,9 @@
 
 import hashlib
 
+from shunter.core.principal import Authenticator, Principal
+from shunter.core.settings import Settings
 from shunter.errors import Unauthenticated
-from shunter.principal import Authenticator, Principal
-from shunter.settings import Settings
 
 _OWN_SCHEMES = ("api_key", "jwt", "schedule")
 

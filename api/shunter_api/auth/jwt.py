@@ -9,9 +9,9 @@ from typing import Any
 
 import jwt
 
+from shunter.core.principal import Principal
+from shunter.core.settings import Settings
 from shunter.errors import Unauthenticated
-from shunter.principal import Principal
-from shunter.settings import Settings
 from shunter_api.auth.jwks import ALGORITHMS, SigningKeys
 
 _LONGEST_TOKEN = 16_384

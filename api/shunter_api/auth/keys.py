@@ -3,7 +3,7 @@
 import os
 import secrets
 
-from shunter.own_folder import OWN_FOLDER, make_folder_for
+from shunter.core.own_folder import OWN_FOLDER, make_folder_for
 
 LOCAL_KEY_FILE = OWN_FOLDER / "key"
 

@@ -18,7 +18,7 @@ import uvloop
 
 from shunter import App, Settings
 from shunter.errors import ConfigurationError, Unavailable
-from shunter.store import database_for
+from shunter.store.dialects import database_for
 from shunter.store.schema import VERSION, migrate
 from shunter_api.cli import forks
 

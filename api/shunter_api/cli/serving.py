@@ -9,9 +9,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from shunter import App, Settings
+from shunter.core.principal import EVERY_ROLE, OPERATOR
 from shunter.errors import ConfigurationError
 from shunter.logs import configure_logging
-from shunter.principal import EVERY_ROLE, OPERATOR
 from shunter_api import create_api
 from shunter_api.auth.keys import LOCAL_KEY_FILE, local_key
 from shunter_api.cli import process

@@ -6,10 +6,10 @@ from uuid import UUID
 
 from fastapi import Response
 
+from shunter.core.jobs import JobFilter
+from shunter.core.principal import Caller
 from shunter.errors import InvalidRequest, ShunterError
-from shunter.jobs import JobFilter
-from shunter.operations import BulkResult, Operations
-from shunter.principal import Caller
+from shunter.manage.operations import BulkResult, Operations
 from shunter_api.dashboard.job import read_job_id
 from shunter_api.dashboard.listing import read_filter
 from shunter_api.dashboard.rendering import counted, link

@@ -5,12 +5,12 @@ from uuid import UUID
 
 from fastapi import Response
 
+from shunter.core.jobs import Job, JobFilter, State
 from shunter.errors import JobNotFound
-from shunter.jobs import Job, JobFilter, State
+from shunter.store.diagnostics import MOST_COUNTED_AHEAD, TrainStatus
 from shunter.store.listing import Selection
 from shunter.store.lookup import StoredJob
 from shunter.store.records import Stage
-from shunter.store.survey import MOST_COUNTED_AHEAD, Lane
 from shunter_api.dashboard.visit import Pages, Visit
 from shunter_api.http.problems import NotFound
 
@@ -21,7 +21,7 @@ pages = Pages()
 class Wait:
     """Everything that could keep a queued job from starting. Several things may at once."""
 
-    lane: Lane | None
+    lane: TrainStatus | None
     blocker: StoredJob | None
     ahead: int
     more_ahead: bool
@@ -79,7 +79,7 @@ async def _find(visit: Visit) -> tuple[StoredJob, Job]:
 
 async def _wait_of(visit: Visit, stored: StoredJob, job: Job) -> Wait:
     store = visit.runtime.store
-    lanes = await store.survey.lanes(await store.survey.processes())
+    lanes = await store.diagnostics.train_statuses(await store.diagnostics.processes())
     blocker = await store.lookup.by_id(job.waiting_on) if job.waiting_on else None
-    ahead = await store.survey.ahead_of(stored.row.seq, job.train) if stored.row.stage == Stage.READY else 0
+    ahead = await store.diagnostics.ahead_of(stored.row.seq, job.train) if stored.row.stage == Stage.READY else 0
     return Wait(lanes.get(job.train), blocker, ahead, ahead == MOST_COUNTED_AHEAD)

@@ -6,8 +6,8 @@ from typing import Any
 from fastapi import Response
 from pydantic import ValidationError
 
-from shunter.jobs import ErrorCode, JobFilter, State
-from shunter.operations import read_cursor
+from shunter.core.jobs import ErrorCode, JobFilter, State
+from shunter.manage.operations import read_cursor
 from shunter.store.listing import Selection
 from shunter_api.dashboard.job import read_job_id
 from shunter_api.dashboard.visit import Pages, Visit
@@ -43,7 +43,9 @@ async def dead_letters(visit: Visit) -> Response:
     wanted, given = read_filter(visit, "cursor", "held_at")
     selection = Selection(replace(wanted, state=State.FAILED), unhandled=True)
     given.pop("state", None)
-    return await _list(visit, "dead_letters.html", selection, given=given, counts=await visit.runtime.census.counts())
+    return await _list(
+        visit, "dead_letters.html", selection, given=given, counts=await visit.runtime.queue_counter.counts()
+    )
 
 
 async def _list(visit: Visit, template: str, selection: Selection, **values: Any) -> Response:
@@ -54,11 +56,11 @@ async def _list(visit: Visit, template: str, selection: Selection, **values: Any
     seqs, more = await store.lookup.page(selection, PAGE_SIZE, below=below)
     return visit.render(
         template,
-        rows=await store.survey.summaries(seqs),
+        rows=await store.diagnostics.summaries(seqs),
         has_newer="cursor" in query or bool(held_at and (await store.lookup.page(selection, 1, above=held_at - 1))[0]),
         top=f"{held_at or seqs[0] + 1:x}" if seqs else "",
         older=f"{seqs[-1]:x}" if more else None,
-        lanes=await store.survey.lanes(await store.survey.processes()),
+        lanes=await store.diagnostics.train_statuses(await store.diagnostics.processes()),
         states=State,
         error_codes=ErrorCode,
         **values,

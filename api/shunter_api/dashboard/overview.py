@@ -7,7 +7,7 @@ from fastapi import Response
 
 from shunter.errors import InvalidRequest
 from shunter.store.counts import TrainCount
-from shunter.store.survey import Lane
+from shunter.store.diagnostics import TrainStatus
 from shunter_api.dashboard.charts import BARS, Series
 from shunter_api.dashboard.visit import Pages, Visit
 
@@ -21,7 +21,7 @@ class TrainLine:
     name: str
     known_here: bool  # this replica has its code
     count: TrainCount
-    lane: Lane
+    lane: TrainStatus
     series: Series
 
     @property
@@ -45,17 +45,17 @@ async def overview(visit: Visit) -> Response:
         for one in (overall, series[train]):
             one.add(min(bucket, BARS - 1), *counts)  # a new minute may have begun since the request did
 
-    depths, processes = await runtime.census.counts(), await runtime.store.survey.processes()
+    depths, processes = await runtime.queue_counter.counts(), await runtime.store.diagnostics.processes()
     trains = [
         TrainLine(name, name in runtime.catalog, depths.get(name) or TrainCount(), lane, series[name])
-        for name, lane in sorted((await runtime.store.survey.lanes(processes)).items())
+        for name, lane in sorted((await runtime.store.diagnostics.train_statuses(processes)).items())
         if name in depths or lane.workers
     ]
     return visit.render(
         "overview.html",
         trains=trains,
         depth=sum((train.count.depth for train in trains), Counter[str]()),
-        counted_ago=runtime.census.age,
+        counted_ago=runtime.queue_counter.age,
         processes=processes,
         overall=overall,
         period=period,

@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
 from jinja2.runtime import Context
 from markupsafe import Markup, escape
 
-from shunter.jobs import to_datetime
+from shunter.core.jobs import to_datetime
 from shunter.store.lookup import state_of
 from shunter.store.records import Stage
 from shunter_api.dashboard.assets import asset_url

@@ -7,8 +7,8 @@ from uuid import uuid4
 
 from fastapi import Response
 
-from shunter.options import Options, read_options
-from shunter.store.records import MAX_PRIORITY
+from shunter.core.jobs import MAX_PRIORITY
+from shunter.core.options import Options, read_options
 from shunter_api.dashboard.visit import Pages, Visit
 from shunter_api.examples import example_of
 

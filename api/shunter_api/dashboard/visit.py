@@ -11,9 +11,9 @@ from urllib.parse import parse_qs, quote
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
+from shunter.core.permissions import require_operator
+from shunter.core.principal import Caller, Principal
 from shunter.errors import Forbidden, InvalidRequest, ShunterError, Unauthenticated, Unavailable
-from shunter.permissions import require_operator
-from shunter.principal import Caller, Principal
 from shunter.runtime import Runtime
 from shunter_api.dashboard import sessions
 from shunter_api.dashboard.rendering import link, templates

@@ -7,8 +7,8 @@ import time
 import zlib
 from typing import Any
 
+from shunter.core.settings import Settings
 from shunter.errors import InputTooLarge, InvalidRequest, RequestTooLarge, Unavailable
-from shunter.settings import Settings
 from shunter_api.http.call import Call, CallerLeft
 from shunter_api.http.direct import take_body
 

@@ -10,8 +10,8 @@ from urllib.parse import parse_qsl, quote
 
 from starlette.types import Message, Receive, Scope, Send
 
+from shunter.core.principal import Caller
 from shunter.errors import InvalidRequest
-from shunter.principal import Caller
 from shunter_api.http.capacity import Usage
 from shunter_api.http.direct import write_answer
 

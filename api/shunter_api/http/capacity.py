@@ -1,8 +1,8 @@
 """A replica's room for open requests and buffered bytes, shared so that no principal can take all of either."""
 
+from shunter.core.settings import Settings
+from shunter.core.shares import SharedLimit
 from shunter.errors import Unavailable
-from shunter.settings import Settings
-from shunter.shares import SharedLimit
 
 # Holders that are not principals. A principal's id has a colon, so it is neither of them.
 ANONYMOUS = "anonymous"

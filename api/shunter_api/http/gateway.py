@@ -8,10 +8,10 @@ import msgspec
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from shunter import App
-from shunter.background import ShuttingDown
+from shunter.core.background import ShuttingDown
+from shunter.core.principal import Caller
 from shunter.errors import ShunterError, Unavailable
 from shunter.logs import current_request_id
-from shunter.principal import Caller
 from shunter_api.auth import Authentication, bearer_token
 from shunter_api.http import lookup, problems, work
 from shunter_api.http.bodies import Bodies

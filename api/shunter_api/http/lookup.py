@@ -5,8 +5,8 @@ from uuid import UUID
 
 import msgspec
 
+from shunter.core.principal import Caller
 from shunter.errors import InvalidRequest, JobNotFound
-from shunter.principal import Caller
 from shunter.runtime import Runtime
 from shunter_api.http.bodies import Bodies
 from shunter_api.http.call import Call

@@ -6,14 +6,14 @@ from collections.abc import Awaitable, Callable
 import msgspec
 
 from shunter.admission.batch import MAX_BATCH_ITEMS
-from shunter.catalog import TrainSpec
 from shunter.codec import BatchItem, show_output, split_batch, with_digest
+from shunter.core.jobs import Accepted
+from shunter.core.options import DEFAULT_OPTIONS, Options, read_options
+from shunter.core.permissions import require_operator
+from shunter.core.principal import Caller
 from shunter.errors import InvalidRequest, MustBeQueued, ShunterError, Unavailable
-from shunter.jobs import Accepted
-from shunter.options import DEFAULT_OPTIONS, Options, read_options
-from shunter.permissions import require_operator
-from shunter.principal import Caller
 from shunter.runtime import Runtime
+from shunter.trains.spec import TrainSpec
 from shunter_api.http import problems
 from shunter_api.http.bodies import Bodies
 from shunter_api.http.call import LARGE_ANSWER, Call

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Query
 
-from shunter.jobs import Job
+from shunter.core.jobs import Job
 from shunter_api.http.lookup import LONGEST_WAIT, ROUTE
 
 router = APIRouter(tags=["jobs"])

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from copy import deepcopy
 from functools import lru_cache
 
-from shunter.catalog import TrainSpec
+from shunter.trains.spec import TrainSpec
 from shunter_api.examples import example_of
 from shunter_api.openapi import schemas
 from shunter_api.openapi.schemas import SCHEMAS, Json

@@ -10,9 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from shunter import errors
 from shunter.admission.batch import MAX_BATCH_ITEMS
-from shunter.jobs import Accepted
-from shunter.options import MAX_DELAY, MAX_KEY_LENGTH
-from shunter.store.records import MAX_PRIORITY
+from shunter.core.jobs import MAX_PRIORITY, Accepted
+from shunter.core.options import MAX_DELAY, MAX_KEY_LENGTH
 from shunter_api.openapi import samples
 from shunter_api.openapi.errors import OF_HOOKS, OF_INPUT, OF_QUEUEING, Problem, raises
 

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import msgspec
 from fastapi import Depends, Request, Response
 
+from shunter.core.principal import OPERATOR, Caller
 from shunter.errors import Forbidden, Unauthenticated
-from shunter.principal import OPERATOR, Caller
 from shunter.runtime import Runtime
 from shunter_api.http.bodies import Bodies
 from shunter_api.http.call import Call

@@ -5,10 +5,10 @@ from uuid import UUID
 from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, ValidationError
 
+from shunter.core.jobs import ErrorCode, Job, JobFilter, JobPage, State
+from shunter.core.options import read_time
 from shunter.errors import InvalidState, TrainNotFound
-from shunter.jobs import ErrorCode, Job, JobFilter, JobPage, State
-from shunter.operations import BulkResult
-from shunter.options import read_time
+from shunter.manage.operations import BulkResult
 from shunter_api.http.lookup import read_job_id
 from shunter_api.http.problems import describe
 from shunter_api.openapi.errors import OF_QUEUEING, raises

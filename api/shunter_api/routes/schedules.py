@@ -2,9 +2,9 @@ from dataclasses import dataclass
 
 from fastapi import APIRouter, Response
 
+from shunter.core.jobs import Accepted
+from shunter.core.options import read_options
 from shunter.errors import InvalidState
-from shunter.jobs import Accepted
-from shunter.options import read_options
 from shunter.schedules.firing import ScheduleInfo
 from shunter_api.openapi.errors import raises
 from shunter_api.openapi.work import KEY_HEADER

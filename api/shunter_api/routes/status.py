@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
 
-from shunter.principal import OPERATOR
+from shunter.core.principal import OPERATOR
 from shunter_api.probes import ProbedApp, Status, probe
 from shunter_api.routes.common import Admitted, admitted
 

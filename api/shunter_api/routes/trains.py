@@ -5,10 +5,10 @@ from typing import Any
 from fastapi import APIRouter, Response
 
 from shunter.admission.batch import MAX_BATCH_ITEMS
-from shunter.catalog import TrainSpec
+from shunter.core.principal import Caller
 from shunter.errors import Forbidden
-from shunter.principal import Caller
 from shunter.runtime import Runtime
+from shunter.trains.spec import TrainSpec
 from shunter_api.routes.common import Anyone, Operator, answer
 
 router = APIRouter(prefix="/v1/trains", tags=["trains"])

@@ -7,10 +7,10 @@ from shunter.admission.building import BuiltTrain
 from shunter.admission.draft import Draft
 from shunter.admission.idempotency import IdempotencyKeys
 from shunter.admission.pacing import Pacer
+from shunter.core.jobs import Accepted, State
 from shunter.errors import ShunterError
 from shunter.hooks.batch_order import BatchPosition
-from shunter.jobs import Accepted, State
-from shunter.store.intake import Intake, KeyTaken
+from shunter.store.job_writer import JobWriter, KeyTaken
 from shunter.store.queue import Queue
 from shunter.store.records import Origin
 
@@ -20,7 +20,7 @@ _HOOKS_AT_ONCE = 32
 Result = Accepted | ShunterError
 
 
-async def admit_without_hooks(drafts: Sequence[Draft], intake: Intake, keys: IdempotencyKeys) -> list[Result]:
+async def admit_without_hooks(drafts: Sequence[Draft], job_writer: JobWriter, keys: IdempotencyKeys) -> list[Result]:
     """Handing the jobs to the group commit in order is all that it takes."""
     results: dict[int, Result] = {}
     pacer = Pacer()
@@ -49,7 +49,9 @@ async def admit_without_hooks(drafts: Sequence[Draft], intake: Intake, keys: Ide
     await asyncio.gather(*(answer_if_repeat(n) for n, d in enumerate(drafts) if d.alias_keys and n not in results))
 
     writes = {
-        position: intake.add_in_order((draft.job,), None, None) if draft.job.requeued_from else intake.add(draft.job)
+        position: job_writer.add_in_order((draft.job,), None, None)
+        if draft.job.requeued_from
+        else job_writer.add(draft.job)
         for position, draft in enumerate(drafts)
         if position not in results
     }

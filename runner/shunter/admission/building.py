@@ -8,7 +8,7 @@ from shunter.admission.subjects import checked_subject_key
 from shunter.hooks.refusals import refusal_for
 from shunter.hooks.run import Step
 from shunter.store.records import Origin
-from shunter.train import Train
+from shunter.trains.train import Train
 
 
 class BuiltTrain:

@@ -9,16 +9,16 @@ from uuid import UUID
 from shunter.admission.draft import read
 from shunter.admission.idempotency import IdempotencyKeys
 from shunter.admission.limits import RunLimits
-from shunter.background import Errands, Shutdown
-from shunter.catalog import TrainSpec
+from shunter.core.background import BackgroundTasks, Shutdown
+from shunter.core.jobs import ErrorCode, State
+from shunter.core.options import Options
+from shunter.core.principal import Caller
+from shunter.core.settings import Settings
 from shunter.errors import JobCancelled, ShunterError, TrainFailed, TrainRefused, TrainTimeout, Unavailable, WorkerLost
 from shunter.execution.failure import NOT_DELIVERED
-from shunter.jobs import ErrorCode, State
-from shunter.options import Options
-from shunter.principal import Caller
-from shunter.settings import Settings
 from shunter.store.lookup import AnyRow, Lookup
 from shunter.store.records import Action, NewJob, Origin, Verdict
+from shunter.trains.spec import TrainSpec
 
 _ERRORS: dict[str | None, type[ShunterError]] = {
     ErrorCode.TRAIN_REFUSED: TrainRefused,
@@ -54,7 +54,7 @@ class DirectRuns:
         keys: IdempotencyKeys,
         run_job: RunJob,
         until_ended: UntilEnded,
-        errands: Errands,
+        background: BackgroundTasks,
         shutdown: Shutdown,
     ) -> None:
         self._settings = settings
@@ -62,7 +62,7 @@ class DirectRuns:
         self._keys = keys
         self._run_job = run_job
         self._until_ended = until_ended
-        self._errands = errands
+        self._background = background
         self._shutdown = shutdown
         self.limits = RunLimits(settings)
 
@@ -80,7 +80,7 @@ class DirectRuns:
                     slots.close()
                     continue
             # In a task of its own, because a run that has started goes on if its caller leaves.
-            if attempt := await asyncio.shield(self._errands.start(self._run_in(slots, job))):
+            if attempt := await asyncio.shield(self._background.start(self._run_in(slots, job))):
                 if verdict := await attempt.settled():
                     return _answer(job.id, verdict.action, verdict, attempt.exception)
                 if ran := await self._answer_when_ended(job.id):

@@ -6,14 +6,14 @@ import logging
 from dataclasses import dataclass
 from typing import Any
 
-from shunter.catalog import TrainSpec
 from shunter.codec import TooLarge
+from shunter.core.jobs import new_job_id
+from shunter.core.options import Options
+from shunter.core.principal import Caller, Principal
+from shunter.core.settings import Settings
 from shunter.errors import Forbidden, InputTooLarge, Refused, Unavailable
-from shunter.jobs import new_job_id
-from shunter.options import Options
-from shunter.principal import Caller, Principal
-from shunter.settings import Settings
 from shunter.store.records import NewJob, Origin
+from shunter.trains.spec import TrainSpec
 
 log = logging.getLogger("shunter.admission")
 

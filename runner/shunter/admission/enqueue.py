@@ -15,41 +15,48 @@ from shunter.admission.draft import Draft, authorize, read
 from shunter.admission.idempotency import IdempotencyKeys
 from shunter.admission.pacing import Pacer
 from shunter.admission.requeue import draft_successor
-from shunter.background import Errands, Shutdown
-from shunter.catalog import Catalog, TrainSpec
+from shunter.core.background import BackgroundTasks, Shutdown
+from shunter.core.jobs import Accepted, State
+from shunter.core.metrics import Metrics
+from shunter.core.options import Options
+from shunter.core.principal import Caller
+from shunter.core.settings import Settings
 from shunter.errors import MustBeQueued, ShunterError, Unavailable
 from shunter.hooks.batch_order import BatchPosition
 from shunter.hooks.context import HookContext
 from shunter.hooks.deferred import DeferredHooks
 from shunter.hooks.run import HookRun
 from shunter.hooks.runner import HookRunner
-from shunter.jobs import Accepted, State
-from shunter.metrics import Metrics
-from shunter.options import Options
-from shunter.principal import Caller
-from shunter.settings import Settings
-from shunter.store import Store
-from shunter.store.intake import KeyTaken
+from shunter.store.job_writer import KeyTaken
 from shunter.store.lookup import StoredJob
 from shunter.store.open_transactions import refuse_second_writer
 from shunter.store.records import RUN_NOW_PRIORITY, Origin
-from shunter.train import Train, TrainName
+from shunter.store.store import Store
+from shunter.trains.catalog import Catalog
+from shunter.trains.spec import TrainSpec
+from shunter.trains.train import Train, TrainName
 
 Item = TypeVar("Item")
 
 
 class Admission:
     def __init__(
-        self, catalog: Catalog, settings: Settings, store: Store, metrics: Metrics, errands: Errands, shutdown: Shutdown
+        self,
+        catalog: Catalog,
+        settings: Settings,
+        store: Store,
+        metrics: Metrics,
+        background: BackgroundTasks,
+        shutdown: Shutdown,
     ) -> None:
         self.catalog = catalog
         self.settings = settings
         self.store = store
         self.metrics = metrics
         self.lookup = store.lookup
-        self.keys = IdempotencyKeys(store, errands, shutdown)
-        self.hooks = HookRunner(store.database, store.intake, metrics, settings.max_queue_hook_duration)
-        self._deferred = DeferredHooks(store, metrics, errands, settings.database_timeout)
+        self.keys = IdempotencyKeys(store, background, shutdown)
+        self.hooks = HookRunner(store.database, store.job_writer, metrics, settings.max_queue_hook_duration)
+        self._deferred = DeferredHooks(store, metrics, background, settings.database_timeout)
 
     async def find(self, name: TrainName, caller: Caller) -> TrainSpec:
         """Comes before any of the input is read. Everything below takes a train that came from here."""
@@ -192,7 +199,7 @@ class Admission:
             if any(draft.train.has_hook for draft in drafts):
                 results = await admit_with_hooks(drafts, self.store.database.queue, self.admit)
             else:
-                results = await admit_without_hooks(drafts, self.store.intake, self.keys)
+                results = await admit_without_hooks(drafts, self.store.job_writer, self.keys)
         for draft, result in zip(drafts, results, strict=True):
             if isinstance(result, ShunterError):
                 self.metrics.count_refusal(draft.train.name, result)

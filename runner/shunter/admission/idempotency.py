@@ -5,15 +5,15 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from shunter.admission.draft import Draft
-from shunter.background import Errands, Shutdown, despite_outages
 from shunter.codec import same_input
+from shunter.core.background import BackgroundTasks, Shutdown, despite_outages
+from shunter.core.jobs import Accepted, State
 from shunter.errors import IdempotencyConflict, TrainPaused, Unavailable
 from shunter.hooks.run import HookRun
-from shunter.jobs import Accepted, State
-from shunter.store import Store
-from shunter.store.intake import KeyTaken
+from shunter.store.job_writer import KeyTaken
 from shunter.store.lookup import AnyRow, state_of
 from shunter.store.records import NewJob
+from shunter.store.store import Store
 
 _FIRST_POLL, _LONGEST_POLL = 0.01, 0.25
 
@@ -27,9 +27,9 @@ def _check_repeat(job: NewJob, earlier: AnyRow | NewJob) -> None:
 
 
 class IdempotencyKeys:
-    def __init__(self, store: Store, errands: Errands, shutdown: Shutdown) -> None:
+    def __init__(self, store: Store, background: BackgroundTasks, shutdown: Shutdown) -> None:
         self._store = store
-        self._errands = errands
+        self._background = background
         self._shutdown = shutdown
         self._reserved_here: dict[bytes, asyncio.Event] = {}
 
@@ -39,7 +39,7 @@ class IdempotencyKeys:
         earlier = await self.earlier(draft) if draft.alias_keys else None
         while earlier is None:
             try:
-                await self._store.intake.add_together((draft.job,))
+                await self._store.job_writer.add_together((draft.job,))
                 return Accepted(draft.job.id, State.QUEUED)
             except KeyTaken:
                 earlier = await self.earlier(draft)
@@ -103,7 +103,7 @@ class IdempotencyKeys:
                 pause = await self._pause(pause)
             yield
         finally:
-            self._errands.start(self._release(key, reserving))
+            self._background.start(self._release(key, reserving))
 
     async def _release(self, key: bytes, reserving: asyncio.Future[bool] | None) -> None:
         try:

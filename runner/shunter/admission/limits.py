@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from weakref import WeakValueDictionary
 
-from shunter.catalog import TrainSpec
-from shunter.principal import Principal
-from shunter.settings import Settings
-from shunter.shares import SharedLimit, share_of
+from shunter.core.principal import Principal
+from shunter.core.settings import Settings
+from shunter.core.shares import SharedLimit, share_of
+from shunter.trains.spec import TrainSpec
 
 
 class Slots(ExitStack):

@@ -3,13 +3,13 @@
 from uuid import UUID
 
 from shunter.admission.draft import Draft, authorize, authorize_input, key_digest
-from shunter.catalog import Catalog
 from shunter.codec import TooLarge
+from shunter.core.jobs import MAX_PRIORITY, new_job_id
+from shunter.core.principal import Caller, stored_principal
 from shunter.errors import InputTooLarge, InvalidState
-from shunter.jobs import new_job_id
-from shunter.principal import Caller, stored_principal
 from shunter.store.lookup import StoredJob
-from shunter.store.records import MAX_PRIORITY, NewJob, Origin
+from shunter.store.records import NewJob, Origin
+from shunter.trains.catalog import Catalog
 
 
 async def draft_successor(catalog: Catalog, ended: StoredJob, asker: Caller, limit: int) -> Draft:

@@ -4,8 +4,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, ClassVar, Protocol
 
-from shunter.app_loop import AppLoop
-from shunter.catalog import TrainSpec
+from shunter.core.app_loop import AppLoop
 from shunter.errors import Unavailable, WorkerLost
 from shunter.execution.failure import NOT_DELIVERED, Lost, NotDelivered
 from shunter.execution.host import Host
@@ -13,7 +12,8 @@ from shunter.execution.local import LocalExecutor, ThreadExecutor
 from shunter.execution.process.pool import ProcessPool
 from shunter.execution.remote import Remote
 from shunter.execution.run import DetachedRun, Enqueuer, Executor, Stop
-from shunter.train import TrainName
+from shunter.trains.spec import TrainSpec
+from shunter.trains.train import TrainName
 
 
 class TrainBus:

@@ -14,10 +14,10 @@ from shunter.codec.flatten import within
 from shunter.codec.syntax import decode_exactly
 from shunter.codec.wire import to_json_without_generated
 from shunter.codec.writing.unions import unions_in
+from shunter.core.options import Options
 from shunter.errors import InvalidInput
 from shunter.execution.run import Child, Run
-from shunter.options import Options
-from shunter.train import TrainName
+from shunter.trains.train import TrainName
 
 
 class ChildKeys:

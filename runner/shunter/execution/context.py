@@ -14,18 +14,18 @@ from datetime import datetime
 from typing import Any, ParamSpec, TypeVar, Unpack, cast, overload
 from uuid import UUID
 
+from shunter.core.jobs import Accepted, all_accepted
+from shunter.core.options import EnqueueOptions, Options, each_item, read_options
+from shunter.core.principal import Principal
 from shunter.errors import ShunterError
 from shunter.execution.arguments import digest_of_call
 from shunter.execution.child_keys import ChildKeys
 from shunter.execution.failure import Failure, JunctionMismatch, RunEnded, failure_of
 from shunter.execution.result_codecs import result_codec
 from shunter.execution.run import Child, Junction, JunctionCall, Run
-from shunter.jobs import Accepted, all_accepted
 from shunter.logs import current_job
-from shunter.options import EnqueueOptions, Options, each_item, read_options
-from shunter.principal import Principal
 from shunter.store.open_transactions import SessionMisuse, refuse_second_writer
-from shunter.train import TrainName
+from shunter.trains.train import TrainName
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -4,8 +4,8 @@ import re
 import traceback
 from typing import NamedTuple, Self
 
+from shunter.core.jobs import ErrorCode
 from shunter.errors import Refused
-from shunter.jobs import ErrorCode
 
 NOT_DELIVERED = "The train's executor cannot be reached, so it did not run. Try again shortly."
 _LONGEST_TEXT = 32_768

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from shunter.catalog import Catalog
-from shunter.services import Services
-from shunter.settings import Settings
+from shunter.core.settings import Settings
+from shunter.trains.catalog import Catalog
+from shunter.trains.services import Services
 
 
 class Host(Protocol):

@@ -8,13 +8,13 @@ from concurrent.futures import Future
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
+from shunter.core.jobs import ErrorCode
 from shunter.errors import InvalidInput
 from shunter.execution.context import RunContext, SyncRunContext
 from shunter.execution.failure import Failed, Failure, detailed
 from shunter.execution.run import Run
 from shunter.execution.started_threads import track_calls_on, unfinished_calls, wait_for_calls
 from shunter.execution.thread_pool import ThreadPool
-from shunter.jobs import ErrorCode
 from shunter.trains.spec import TrainSpec
 
 _GENERATORS = (GeneratorType, AsyncGeneratorType)

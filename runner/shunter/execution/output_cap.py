@@ -1,8 +1,8 @@
 """The cap on a train's output, for every executor."""
 
 from shunter.codec import show_output
+from shunter.core.jobs import ErrorCode
 from shunter.execution.failure import Failure
-from shunter.jobs import ErrorCode
 
 # The stored form also holds the output's Python types, and fields that its JSON leaves out.
 STORED_FORM_FACTOR = 8

@@ -11,13 +11,13 @@ from enum import Enum, auto
 from typing import Any, NamedTuple, Protocol
 from uuid import UUID
 
-from shunter.catalog import TrainSpec
+from shunter.core.jobs import Accepted, new_job_id
+from shunter.core.options import Options
+from shunter.core.principal import Principal
 from shunter.errors import ShunterError
 from shunter.execution.failure import Failure
-from shunter.jobs import Accepted, new_job_id
-from shunter.options import Options
-from shunter.principal import Principal
-from shunter.train import TrainName
+from shunter.trains.spec import TrainSpec
+from shunter.trains.train import TrainName
 
 CANCEL_AGAIN_AFTER = 10.0  # Libraries sometimes swallow a cancellation. This leaves a train time to clean up first.
 

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from shunter.store.intake import OrderedWrites
+from shunter.store.job_writer import OrderedWrites
 
 
 class BatchPosition:

@@ -3,9 +3,9 @@
 import asyncio
 from weakref import WeakValueDictionary
 
+from shunter.core.principal import Principal
 from shunter.errors import Unavailable
-from shunter.principal import Principal
-from shunter.store.pool import DatabaseUnavailable, Link, Pool
+from shunter.store.pool import DatabaseUnavailable, Pool, PooledConnection
 
 
 class PoolShare:
@@ -16,7 +16,7 @@ class PoolShare:
         self._free = asyncio.Semaphore(size)
         self._outages = 0
 
-    async def acquire(self) -> Link:
+    async def acquire(self) -> PooledConnection:
         outages = self._outages
         await self._free.acquire()
         try:
@@ -31,7 +31,7 @@ class PoolShare:
             self._free.release()
             raise
 
-    def release(self, link: Link) -> None:
+    def release(self, link: PooledConnection) -> None:
         self.pool.release(link)
         self._free.release()
 

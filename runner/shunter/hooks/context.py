@@ -6,14 +6,14 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Protocol, Unpack
 from uuid import UUID
 
+from shunter.core.jobs import Accepted
+from shunter.core.options import EnqueueOptions, Options, read_items, read_options
+from shunter.core.principal import Caller, Principal, current_trust
 from shunter.hooks.run import HookRun, Phase
-from shunter.jobs import Accepted
 from shunter.logs import current_job
-from shunter.options import EnqueueOptions, Options, read_items, read_options
-from shunter.principal import Caller, Principal, current_trust
-from shunter.queue_context import QueueContext
 from shunter.store.open_transactions import SessionMisuse, open_transactions
-from shunter.train import TrainName
+from shunter.trains.queue_context import QueueContext
+from shunter.trains.train import TrainName
 
 if TYPE_CHECKING:
     from sqlmodel.ext.asyncio.session import AsyncSession

@@ -4,22 +4,22 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from uuid import UUID
 
-from shunter.background import Errands, despite_outages
+from shunter.core.background import BackgroundTasks, despite_outages
+from shunter.core.jobs import Accepted, State
+from shunter.core.metrics import Metrics
 from shunter.errors import QueuedWorkCancelled, Unavailable
 from shunter.hooks.run import HookRun, Phase, Step
 from shunter.hooks.timer import HookTimer
-from shunter.jobs import Accepted, State
-from shunter.metrics import Metrics
-from shunter.store import Store
 from shunter.store.open_transactions import refuse_second_writer
 from shunter.store.records import NewJob, Stage
+from shunter.store.store import Store
 
 
 class DeferredHooks:
-    def __init__(self, store: Store, metrics: Metrics, errands: Errands, database_timeout: float) -> None:
+    def __init__(self, store: Store, metrics: Metrics, background: BackgroundTasks, database_timeout: float) -> None:
         self._store = store
         self._metrics = metrics
-        self._errands = errands
+        self._background = background
         self._database_timeout = database_timeout
 
     async def stage_call_and_confirm(
@@ -30,7 +30,7 @@ class DeferredHooks:
         find_earlier: Callable[[], Awaitable[Accepted | None]],
     ) -> Accepted:
         """`find_earlier` gives the job that has this one's idempotency key."""
-        intake, job = self._store.intake, job._replace(stage=Stage.STAGED)
+        job_writer, job = self._store.job_writer, job._replace(stage=Stage.STAGED)
         hook = HookRun(job.train, None, None)
         staging = confirmation = None
 
@@ -38,8 +38,8 @@ class DeferredHooks:
             nonlocal confirmation
             assert seq is not None
             refuse_second_writer()
-            hook.confirming, confirmation = True, intake.confirm(seq, job.id)
-            self._errands.start(self._confirm_despite_outages(seq, job.id, confirmation))
+            hook.confirming, confirmation = True, job_writer.confirm(seq, job.id)
+            self._background.start(self._confirm_despite_outages(seq, job.id, confirmation))
 
         async def call_hook() -> None:
             await on_queue(hook)
@@ -47,7 +47,7 @@ class DeferredHooks:
                 confirm()  # in the hook's own task, so that a caller who leaves from now on cannot undo the job
 
         try:
-            while (seq := await asyncio.shield(staging := intake.add(job))) is None:
+            while (seq := await asyncio.shield(staging := job_writer.add(job))) is None:
                 if earlier := await find_earlier():
                     return earlier
             with HookTimer(self._metrics, job.train):
@@ -57,7 +57,7 @@ class DeferredHooks:
                     confirm()
         except BaseException as error:
             if staging and not hook.confirming:
-                removal = self._errands.start(self._unstage(job.id, staging))
+                removal = self._background.start(self._unstage(job.id, staging))
                 if isinstance(error, Exception) and not isinstance(error, Unavailable):
                     await asyncio.wait([removal], timeout=self._database_timeout)
             raise
@@ -79,4 +79,4 @@ class DeferredHooks:
         try:
             await first_try
         except Unavailable:
-            await despite_outages(lambda: self._store.intake.confirm(seq, job_id))
+            await despite_outages(lambda: self._store.job_writer.confirm(seq, job_id))

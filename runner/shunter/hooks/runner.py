@@ -2,21 +2,21 @@
 
 from functools import partial
 
+from shunter.core.metrics import Metrics
+from shunter.core.principal import Principal
 from shunter.hooks.batch_order import BatchPosition
 from shunter.hooks.connections import PoolShares
 from shunter.hooks.run import HasJob, HookRun, Step
 from shunter.hooks.timer import HookTimer
 from shunter.hooks.transaction import HookTransaction
-from shunter.metrics import Metrics
-from shunter.principal import Principal
 from shunter.store.database import Database
-from shunter.store.intake import Intake
+from shunter.store.job_writer import JobWriter
 
 
 class HookRunner:
-    def __init__(self, database: Database, intake: Intake, metrics: Metrics, time_limit: float | None) -> None:
+    def __init__(self, database: Database, job_writer: JobWriter, metrics: Metrics, time_limit: float | None) -> None:
         self._database = database
-        self._intake = intake
+        self._job_writer = job_writer
         self._metrics = metrics
         self._time_limit = time_limit
         self._shares = PoolShares(database.hooks)
@@ -27,7 +27,7 @@ class HookRunner:
         """Starts the hook's clock. The caller must `end` what this gives."""
         database, limit = self._database, self._time_limit
         share = None if database.single_writer else partial(self._shares.of, principal)
-        transaction = HookTransaction(database, self._intake, database.hooks, share, limit, position)
+        transaction = HookTransaction(database, self._job_writer, database.hooks, share, limit, position)
         return HookRun(train, transaction, limit, method)
 
     async def call_and_commit(self, hook: HookRun, holder: HasJob, on_queue: Step, close_services: Step | None) -> None:

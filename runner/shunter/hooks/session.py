@@ -21,7 +21,7 @@ from sqlmodel.ext.asyncio.session import AsyncSession
 
 from shunter.hooks.plain_reads import is_plain_read
 from shunter.store.open_transactions import SessionMisuse
-from shunter.store.pool import Link
+from shunter.store.pool import PooledConnection
 from shunter.store.user_rows import (
     NewRows,
     connection_for_session,
@@ -37,7 +37,7 @@ _listeners_of = attrgetter(*(name for name in vars(SessionEvents) if name[0] != 
 
 
 class _SyncSession(Session):
-    connect: Callable[[], Awaitable[Link]]
+    connect: Callable[[], Awaitable[PooledConnection]]
     misuse: SessionMisuse | None = None
     shared = False  # between tasks that run at once
     joined: Connection | None = None
@@ -107,7 +107,7 @@ class HookSession(AsyncSession):
     _whose_turn: asyncio.Task[Any] | None = None
     _first_user: asyncio.Task[Any] | None = None
 
-    def __init__(self, connect: Callable[[], Awaitable[Link]]) -> None:
+    def __init__(self, connect: Callable[[], Awaitable[PooledConnection]]) -> None:
         self._connect = connect
         self._to_add: list[object] = []
 

@@ -4,9 +4,9 @@ import asyncio
 import time
 from typing import Self
 
+from shunter.core.metrics import Metrics
 from shunter.errors import QueueHookTimeout, Refused
-from shunter.metrics import Metrics
-from shunter.store.intake import KeyTaken
+from shunter.store.job_writer import KeyTaken
 
 
 class HookTimer:

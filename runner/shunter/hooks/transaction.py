@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 from shunter.errors import Unavailable
 from shunter.hooks.batch_order import BatchPosition
 from shunter.hooks.connections import PoolShare
-from shunter.store import Store
 from shunter.store.database import Database
-from shunter.store.intake import Intake, KeyTaken
+from shunter.store.job_writer import JobWriter, KeyTaken
 from shunter.store.open_transactions import SessionMisuse, open_transactions, refuse_second_writer
-from shunter.store.pool import Deadline, Link, Pool
+from shunter.store.pool import Deadline, Pool, PooledConnection
 from shunter.store.records import NewJob
+from shunter.store.store import Store
 
 if TYPE_CHECKING:
     from shunter.hooks.session import HookSession
@@ -31,7 +31,7 @@ class HookTransaction:
     committed = False
     context: Context | None = None  # in which listeners and column defaults run; by default, the committer's
     _session: "HookSession | None" = None
-    _link: Link | None = None
+    _link: PooledConnection | None = None
     _ended = False
     _waiting_since: float | None = None
     _waited = 0.0
@@ -39,13 +39,13 @@ class HookTransaction:
     def __init__(
         self,
         database: Database,
-        intake: Intake,
+        job_writer: JobWriter,
         pool: Pool,
         share: Callable[[], PoolShare] | None = None,
         time_limit: float | None = None,
         position: BatchPosition | None = None,
     ) -> None:
-        self._intake = intake
+        self._job_writer = job_writer
         self._pool = pool
         self._single_writer = database.single_writer
         self._share = share
@@ -70,7 +70,7 @@ class HookTransaction:
     def holds_the_only_write_lock(self) -> bool:
         return self._link is not None and self._single_writer
 
-    async def connect(self) -> Link:
+    async def connect(self) -> PooledConnection:
         if self._link is None and not self._ended:
             refuse_second_writer()
             if self._position:
@@ -130,7 +130,7 @@ class HookTransaction:
         else:
             await self._commit_on(self._link, new)
             self.committed = True
-            self._intake.count_and_notify(new)
+            self._job_writer.count_and_notify(new)
 
     async def end(self, *, abandoned: bool = False) -> None:
         """Roll back whatever is not committed. Raises what an `after_commit` listener raises.
@@ -144,7 +144,7 @@ class HookTransaction:
             if link:
                 self._sever_if_lost(link)
                 if abandoned:
-                    link.sever()
+                    link.abort()
                 elif link.in_transaction:
                     await self._pool.roll_back(link)
             if not abandoned:
@@ -176,25 +176,25 @@ class HookTransaction:
     async def _join_group_commit(self, new: Sequence[NewJob], rows: "NewRows | None") -> None:
         refuse_second_writer()
         order = await self._position.join_group_commit() if self._position else None
-        if not (order and await self._intake.add_in_order(new, rows, order)):
+        if not (order and await self._job_writer.add_in_order(new, rows, order)):
             if self._position:
                 await self._position.wait_for_earlier_items()
-            await self._intake.add_together(new, rows)
+            await self._job_writer.add_together(new, rows)
         self.committed = True
 
-    async def _commit_on(self, link: Link, new: Sequence[NewJob]) -> None:
+    async def _commit_on(self, link: PooledConnection, new: Sequence[NewJob]) -> None:
         timeout = self._pool.timeout
         try:
             with Deadline(link, timeout):
                 if timeout and any(job.idempotency_key for job in new):
                     await link.limit_idling(timeout)  # other replicas' group commits may have to wait for these keys
-                await self._intake.write(link, new)
+                await self._job_writer.write(link, new)
                 await link.commit_and_reset()
         except Exception as error:
             self.raise_if_outage(error)
             raise
         except BaseException:
-            link.sever()
+            link.abort()
             raise
         self._link = None
         self._lender.release(link)
@@ -213,12 +213,12 @@ class HookTransaction:
             raise
         finally:
             if self._link is not link:
-                link.sever()
+                link.abort()
                 self._lender.release(link)
 
-    def _sever_if_lost(self, link: Link) -> None:
+    def _sever_if_lost(self, link: PooledConnection) -> None:
         if self._session and self._session.lost_its_connection:
-            link.sever()
+            link.abort()
 
     @contextmanager
     def _waiting_for_others(self, applies: bool) -> Iterator[None]:
@@ -242,7 +242,7 @@ def noted_as_open(transaction: HookTransaction) -> Iterator[None]:
 @asynccontextmanager
 async def own_session(store: Store) -> AsyncIterator["HookSession"]:
     """A session outside any hook. It commits when the block ends without raising."""
-    transaction = HookTransaction(store.database, store.intake, store.database.sessions)
+    transaction = HookTransaction(store.database, store.job_writer, store.database.sessions)
     try:
         with noted_as_open(transaction):
             yield transaction.session

@@ -13,22 +13,23 @@ from datetime import datetime
 from uuid import UUID
 
 from shunter.admission.draft import key_digest
-from shunter.background import Wakeup
-from shunter.catalog import Catalog, as_json
+from shunter.core.background import Wakeup
+from shunter.core.jobs import Accepted, State, new_job_id, to_datetime
+from shunter.core.metrics import Metrics
+from shunter.core.permissions import require_operator
+from shunter.core.principal import Caller
 from shunter.errors import InvalidInput, InvalidState
 from shunter.execution.child_keys import identity_of
-from shunter.jobs import Accepted, State, new_job_id, to_datetime
-from shunter.metrics import Metrics
-from shunter.permissions import require_operator
-from shunter.principal import Caller
 from shunter.schedules.timetable import Schedule, Timetable
 from shunter.schedules.timing import Cron, Every
-from shunter.store.bell import ENDED
 from shunter.store.declarations import DeclaredSchedule
 from shunter.store.lookup import state_of
+from shunter.store.notifier import ENDED
 from shunter.store.records import NewJob, Origin
 from shunter.store.schedules import ScheduleStatus
 from shunter.store.store import Store
+from shunter.trains.catalog import Catalog
+from shunter.trains.spec import as_json
 
 log = logging.getLogger("shunter.schedules")
 
@@ -58,13 +59,13 @@ class Schedules:
         self._timetable = timetable
         self._catalog = catalog
         self._stored = store.schedules
-        self._intake = store.intake
+        self._job_writer = store.job_writer
         self._lookup = store.lookup
         self._ticks = metrics.schedule_ticks
         self._has_dependents = any(one.after and not one.dormant for one in timetable.values())
         self.declared = tuple(self._declaration_of(schedule) for schedule in timetable.values())
         self.clock_runs = True  # a test's sandbox stops it
-        self.wakeup = store.bell.subscribe(ENDED) if self._has_dependents else Wakeup()
+        self.wakeup = store.notifier.subscribe(ENDED) if self._has_dependents else Wakeup()
 
     async def step(self) -> float | None:
         """Gives the time until the next tick."""
@@ -181,7 +182,7 @@ class Schedules:
         return job._replace(idempotency_key=key, origin=Origin.SCHEDULE, model=train.input.fingerprint)
 
     async def _commit(self, schedule: Schedule, job: NewJob) -> Accepted:
-        while await self._intake.add(job) is None:
+        while await self._job_writer.add(job) is None:
             # Inputs are not compared: in a rolling deploy, two replicas may declare different ones.
             if job.idempotency_key and (earlier := await self._lookup.by_key(job.idempotency_key)):
                 return Accepted(earlier.id, state_of(earlier))

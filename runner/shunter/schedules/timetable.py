@@ -9,12 +9,12 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSimError
 
-from shunter.catalog import NAME, Catalog
 from shunter.errors import ConfigurationError, InvalidInput, ScheduleNotFound, TrainNotFound
 from shunter.schedules.cron_text import check_steps
 from shunter.schedules.timing import Cron, Every
 from shunter.store.schedules import PRINCIPAL_PREFIX
-from shunter.train import TrainName
+from shunter.trains.catalog import NAME, Catalog
+from shunter.trains.train import TrainName
 
 _SHORTEST_INTERVAL, _LONGEST_INTERVAL = 0.01, 100 * 365 * 86_400
 

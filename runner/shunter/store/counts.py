@@ -62,7 +62,7 @@ class TrainCount:
 
 async def count_jobs(database: Database, *, may_take_long: bool) -> dict[str, TrainCount]:
     """For each train that has jobs. Jobs under an alias count for the train's own name."""
-    async with database.reads.borrow(transaction=database.limits_only_transactions, unhurried=may_take_long) as link:
+    async with database.reads.borrow(transaction=database.limits_only_transactions, long_running=may_take_long) as link:
         rules = {row.name: row for row in await link.sql.execute(_RULES)}
         depths = (await link.sql.execute(_DEPTHS)).all()
         dead_letters = (await link.sql.execute(_DEAD_LETTERS)).all()

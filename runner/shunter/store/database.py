@@ -10,7 +10,7 @@ from sqlalchemy import Column, ColumnElement, Executable, Row, Table
 from sqlalchemy.dialects import postgresql, sqlite
 
 from shunter.store.health import Health
-from shunter.store.pool import Link, Pool
+from shunter.store.pool import Pool, PooledConnection
 from shunter.store.queue import Queue
 from shunter.store.records import Signals
 
@@ -71,14 +71,14 @@ class Database(ABC):
             result = await link.sql.execute(statement, parameters)
             return result.all() if result.returns_rows else ()
 
-    def transaction(self) -> AbstractAsyncContextManager[Link]:
+    def transaction(self) -> AbstractAsyncContextManager[PooledConnection]:
         return self.writes.borrow(transaction=True)
 
     @abstractmethod
     def upsert(self, table: Table) -> postgresql.Insert | sqlite.Insert:
         """An INSERT that has the `on_conflict_*` methods."""
 
-    async def check_server(self, link: Link) -> None:  # noqa: B027
+    async def check_server(self, link: PooledConnection) -> None:  # noqa: B027
         """Raise ConfigurationError if Shunter's guarantees would not hold there."""
 
     async def check_health(self) -> float | None:
@@ -91,7 +91,7 @@ class Database(ABC):
         """Take the locks that a write needs and, after a write has failed for want of room, try to use some."""
 
     @abstractmethod
-    async def lock_schema(self, link: Link) -> None:
+    async def lock_schema(self, link: PooledConnection) -> None:
         """Keep other processes from migrating until this transaction ends."""
 
     async def end_stalled_transactions(self) -> None:  # noqa: B027

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import msgspec
 from sqlalchemy import select
 
-from shunter.store.pool import Link
+from shunter.store.pool import PooledConnection
 from shunter.store.tables import compatibility, workers
 
 
@@ -50,7 +50,7 @@ class LiveDeclarations(NamedTuple):
     incomplete: bool = False  # a 0.1.0 process is running, and those record nothing
 
 
-async def live_declarations(link: Link) -> LiveDeclarations:
+async def live_declarations(link: PooledConnection) -> LiveDeclarations:
     texts = (await link.sql.scalars(select(workers.c.declared).distinct())).all()
     known = [msgspec.json.decode(text, type=Declaration) for text in texts if text is not None]
     return LiveDeclarations(
@@ -60,6 +60,6 @@ async def live_declarations(link: Link) -> LiveDeclarations:
     )
 
 
-async def lock_declarations(link: Link) -> None:
+async def lock_declarations(link: PooledConnection) -> None:
     """Until this transaction ends, no other process joins, leaves or changes the stored rules."""
     await link.sql.execute(select(compatibility).with_for_update())  # that table has one row, which nothing else locks

@@ -1,6 +1,6 @@
 """Picks the database that the settings name. Only its driver is imported."""
 
-from shunter.settings import Settings
+from shunter.core.settings import Settings
 from shunter.store.database import Database
 
 

@@ -7,7 +7,7 @@ from enum import StrEnum
 
 from prometheus_client import Metric
 
-from shunter.metrics import gauge
+from shunter.core.metrics import gauge
 
 log = logging.getLogger("shunter.store")
 

@@ -11,7 +11,7 @@ from sqlalchemy import delete, func, select, update
 
 from shunter.store.database import Database
 from shunter.store.fragments import NOW
-from shunter.store.pool import Link
+from shunter.store.pool import PooledConnection
 from shunter.store.tables import workers
 
 
@@ -40,9 +40,9 @@ class Leases(ABC):
         """Those of all workers, and the database's time."""
 
     @abstractmethod
-    async def end_unless_renewed(self, link: Link, renewal: Renewal) -> bool: ...
+    async def end_unless_renewed(self, link: PooledConnection, renewal: Renewal) -> bool: ...
 
-    async def end(self, link: Link, worker: str) -> None:
+    async def end(self, link: PooledConnection, worker: str) -> None:
         await link.sql.execute(delete(workers).where(workers.c.id == worker))
 
 
@@ -61,7 +61,7 @@ class RowLeases(Leases):
             rows = await link.sql.execute(select(*workers.c["id", "lease", "renewed_at"], counted_from))
             return [Renewal._make(row) for row in rows], (await link.sql.execute(select(NOW))).scalar_one()
 
-    async def end_unless_renewed(self, link: Link, renewal: Renewal) -> bool:
+    async def end_unless_renewed(self, link: PooledConnection, renewal: Renewal) -> bool:
         ending = delete(workers).where(workers.c.id == renewal.worker, workers.c.renewed_at == renewal.renewed_at)
         return await link.sql.scalar(ending.returning(workers.c.id)) is not None
 
@@ -88,12 +88,12 @@ class FileLeases(Leases):
         rows = await self._database.read(select(workers.c.id, workers.c.lease))
         return [Renewal(row.id, row.lease, at := self._renewed_at(row.id), at) for row in rows], time.time()
 
-    async def end_unless_renewed(self, link: Link, renewal: Renewal) -> bool:
+    async def end_unless_renewed(self, link: PooledConnection, renewal: Renewal) -> bool:
         if unrenewed := self._renewed_at(renewal.worker) == renewal.renewed_at:
             await self.end(link, renewal.worker)
         return unrenewed
 
-    async def end(self, link: Link, worker: str) -> None:
+    async def end(self, link: PooledConnection, worker: str) -> None:
         self._file(worker).unlink(missing_ok=True)
         await super().end(link, worker)
 

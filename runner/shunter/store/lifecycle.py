@@ -8,12 +8,12 @@ from uuid import UUID
 
 from sqlalchemy import exists, func, select, update
 
-from shunter.metrics import Metrics
+from shunter.core.metrics import Metrics
 from shunter.store.batcher import Batcher
-from shunter.store.bell import CANCEL, ENDED, WORK, Bell
 from shunter.store.database import Database
 from shunter.store.fragments import NOW, SHORTLY
 from shunter.store.lookup import AnyRow
+from shunter.store.notifier import CANCEL, ENDED, WORK, Notifier
 from shunter.store.records import ENDS, Action, Demand, Exchange, Stage, Verdict
 from shunter.store.tables import jobs, outcomes, queue, trains, workers
 
@@ -27,11 +27,11 @@ def verdict_on(row: AnyRow, action: Action) -> Verdict:
 
 
 class Lifecycle:
-    def __init__(self, database: Database, bell: Bell, metrics: Metrics) -> None:
+    def __init__(self, database: Database, notifier: Notifier, metrics: Metrics) -> None:
         self._database = database
-        self._bell = bell
+        self._notifier = notifier
         self._metrics = metrics
-        self.dead_rows = self.dead_rows_passed = 0  # as far as this process knows, since the queue was last tidied
+        self.dead_rows = self.dead_rows_passed = 0  # as far as this process knows, since the queue was last vacuumed
         self._discards = Batcher(self._discard_staged)
 
     async def exchange(self, verdicts: Sequence[Verdict], demand: Demand | None) -> Exchange:
@@ -41,7 +41,7 @@ class Lifecycle:
         self.dead_rows_passed += self.dead_rows if result.claimed else 0
         if verdicts:
             self._count(verdicts, result)
-            self._bell.ring(ENDED)
+            self._notifier.notify(ENDED)
         return result
 
     async def settle(self, verdicts: Sequence[Verdict]) -> set[int]:
@@ -52,7 +52,7 @@ class Lifecycle:
         if not verdicts:
             return set()
         result = await self.exchange(verdicts, None)
-        self._bell.ring(WORK)
+        self._notifier.notify(WORK)
         if len(result.stale) == len(verdicts):
             await asyncio.sleep(SHORTLY)  # so that a caller which tries again does not spin
         return {verdict.seq for verdict in verdicts}.difference(result.stale)
@@ -71,7 +71,7 @@ class Lifecycle:
                 request = update(queue).where(queue.c.seq.in_(still_running))
                 asked = await self._database.write(request.values(cancel_requested=True).returning(queue.c.seq))
                 reached.update(row.seq for row in asked)
-                self._bell.ring(CANCEL)
+                self._notifier.notify(CANCEL)
         return reached
 
     async def cancel_requests(self, worker: str) -> set[UUID]:

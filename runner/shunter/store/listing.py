@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Select, Table, and_, case, func, literal_column, select, true
 
-from shunter.jobs import JobFilter, State, to_seconds
+from shunter.core.jobs import JobFilter, State, to_seconds
 from shunter.store.database import Database
 from shunter.store.fragments import BLOCK_BITS, BLOCK_OF_JOB
 from shunter.store.qualifying import QualifiedText

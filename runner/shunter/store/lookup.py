@@ -9,13 +9,13 @@ from uuid import UUID
 
 from sqlalchemy import Row, Select, Table, bindparam, case, exists, func, select
 
-from shunter.jobs import State
+from shunter.core.jobs import State
 from shunter.store.batcher import Batcher
 from shunter.store.database import Database
 from shunter.store.fragments import head_of
 from shunter.store.job_sizes import job_sizes
 from shunter.store.listing import Search, Selection
-from shunter.store.pool import Link
+from shunter.store.pool import PooledConnection
 from shunter.store.qualifying import QualifiedColumn
 from shunter.store.records import Stage
 from shunter.store.tables import attempts, jobs, junctions, outcomes, progress, queue, trains
@@ -87,7 +87,7 @@ class Lookup:
     def by_key(self, idempotency_key: bytes) -> asyncio.Future[AnyRow | None]:
         return self._by_key.submit(idempotency_key)
 
-    async def by_key_through(self, link: Link, idempotency_key: bytes) -> AnyRow | None:
+    async def by_key_through(self, link: PooledConnection, idempotency_key: bytes) -> AnyRow | None:
         return (await link.sql.execute(_BY_KEY, {"keys": [idempotency_key]})).first()
 
     def is_paused(self, train: str) -> asyncio.Future[bool]:

@@ -14,7 +14,7 @@ from shunter.store.declarations import Declaration, live_declarations, lock_decl
 from shunter.store.fragments import NOW
 from shunter.store.leases import Renewal, leases_of
 from shunter.store.lookup import AnyRow
-from shunter.store.pool import Link
+from shunter.store.pool import PooledConnection
 from shunter.store.schedules import store_schedules
 from shunter.store.tables import duties, endings, reservations, workers
 from shunter.store.trains import store_trains
@@ -75,7 +75,7 @@ class Members:
             await self._database.write(releasing.where(abandoned))
 
     @asynccontextmanager
-    async def _changing(self) -> AsyncIterator[Link]:
+    async def _changing(self) -> AsyncIterator[PooledConnection]:
         async with self._database.transaction() as link:
             await lock_declarations(link)
             yield link

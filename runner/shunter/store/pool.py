@@ -30,13 +30,13 @@ class DatabaseUnavailable(Unavailable):
         super().__init__("The database is unavailable. Try again shortly.")
 
 
-class Link(ABC):
+class PooledConnection(ABC):
     """One connection, in autocommit until `begin`: `sql` for ordinary queries, `driver` for the hot ones."""
 
     def __init__(self, sql: "AsyncConnection", driver: Any) -> None:
         self.sql = sql
         self.driver = driver
-        self.severed = False
+        self.aborted = False
         self.reusable = True
 
     @property
@@ -45,11 +45,11 @@ class Link(ABC):
 
     @property
     def usable(self) -> bool:
-        return not (self.severed or self.sql.invalidated)
+        return not (self.aborted or self.sql.invalidated)
 
     @abstractmethod
-    async def begin(self, *, impatient: bool = False, idle_limit: float | None = None) -> None:
-        """`impatient` makes a statement fail rather than wait long for another transaction's rows.
+    async def begin(self, *, short_lock_wait: bool = False, idle_limit: float | None = None) -> None:
+        """`short_lock_wait` makes a statement fail rather than wait long for another transaction's rows.
 
         A transaction that is silent for `idle_limit` belongs to a frozen or vanished process. Postgres rolls it back,
         and on SQLite others stop waiting for it.
@@ -76,12 +76,12 @@ class Link(ABC):
         if self.in_transaction:
             await self.driver.execute("ROLLBACK")
 
-    def sever(self) -> None:
+    def abort(self) -> None:
         """Stop all use of the connection at once. Its transaction never commits."""
-        self.severed = True
+        self.aborted = True
 
     async def close(self) -> None:
-        self.sever()
+        self.abort()
         await self.sql.invalidate()
         await self.sql.close()
 
@@ -89,7 +89,7 @@ class Link(ABC):
 class Deadline:
     """Cuts a connection that takes too long. It counts ticks, so time with a blocked event loop does not count."""
 
-    def __init__(self, link: Link, seconds: float | None) -> None:
+    def __init__(self, link: PooledConnection, seconds: float | None) -> None:
         self._link = link
         self._left = seconds
         self._timer: asyncio.TimerHandle | None = None
@@ -108,7 +108,7 @@ class Deadline:
             return
         if self._left <= 0:
             self.passed = True
-            self._link.sever()
+            self._link.abort()
         else:
             self._left -= _TICK
             self._timer = asyncio.get_running_loop().call_later(_TICK, self._tick)
@@ -118,7 +118,7 @@ class Pool:
     def __init__(
         self,
         size: int,
-        connect: Callable[[], Awaitable[Link]],
+        connect: Callable[[], Awaitable[PooledConnection]],
         fault_of: Callable[[BaseException], Fault | None],
         health: Health,
         *,
@@ -136,12 +136,12 @@ class Pool:
         self._idle_limit = idle_limit
         self._refuses_while_locked = refuses_while_locked
         self._free = asyncio.Semaphore(size)
-        self._idle: list[Link] = []
+        self._idle: list[PooledConnection] = []
         self._closing: set[asyncio.Task[None]] = set()
         self._outages = 0
         self._closed = False
 
-    async def acquire(self, *, even_if_locked: bool = False) -> Link:
+    async def acquire(self, *, even_if_locked: bool = False) -> PooledConnection:
         if self._refuses_while_locked and self._health.is_still_locked and not even_if_locked:
             raise DatabaseUnavailable
         outages = self._outages
@@ -156,7 +156,7 @@ class Pool:
         self.in_use += 1
         return link
 
-    def release(self, link: Link) -> None:
+    def release(self, link: PooledConnection) -> None:
         self.in_use -= 1
         if link.usable and link.reusable and not link.in_transaction and not self._closed:
             link.on_release()
@@ -170,18 +170,20 @@ class Pool:
         self,
         *,
         transaction: bool = False,
-        impatient: bool = False,
-        unhurried: bool = False,
+        short_lock_wait: bool = False,
+        long_running: bool = False,
         even_if_locked: bool = False,
-    ) -> AsyncIterator[Link]:
-        """`unhurried` is for work that may rightly take long, such as a migration."""
+    ) -> AsyncIterator[PooledConnection]:
+        """`long_running` is for work that may rightly take long, such as a migration."""
         link = await self.acquire(even_if_locked=even_if_locked)
         try:
-            with Deadline(link, _LONG_RUNNING_TIMEOUT if unhurried else self.timeout) as deadline:
+            with Deadline(link, _LONG_RUNNING_TIMEOUT if long_running else self.timeout) as deadline:
                 try:
                     if transaction:
-                        await link.begin(impatient=impatient, idle_limit=None if unhurried else self._idle_limit)
-                    if unhurried:
+                        await link.begin(
+                            short_lock_wait=short_lock_wait, idle_limit=None if long_running else self._idle_limit
+                        )
+                    if long_running:
                         async with link.without_time_limits():
                             yield link
                     else:
@@ -192,29 +194,29 @@ class Pool:
                     self._outages += deadline.passed
                     self.raise_if_outage(link, error)
                     await self.roll_back(link)
-                    if self._fault_of(error) is Fault.TIMEOUT and not impatient:
+                    if self._fault_of(error) is Fault.TIMEOUT and not short_lock_wait:
                         self._outages += 1
                         raise DatabaseUnavailable from error
                     raise
                 except BaseException:
-                    link.sever()
+                    link.abort()
                     raise
         finally:
             self.release(link)
 
-    async def roll_back(self, link: Link) -> None:
+    async def roll_back(self, link: PooledConnection) -> None:
         try:
             with Deadline(link, self.timeout):
                 await link.rollback()
         except Exception:
-            link.sever()  # which rolls back just as well
+            link.abort()  # which rolls back just as well
 
-    def raise_if_outage(self, link: Link, error: BaseException) -> None:
+    def raise_if_outage(self, link: PooledConnection, error: BaseException) -> None:
         """A statement that timed out is no outage here, since a hook's own statement may ask for that."""
         fault = self._note(error)
         if not link.usable or fault not in (None, Fault.TIMEOUT):
             self._outages += fault is Fault.LOCKED
-            link.sever()
+            link.abort()
             self._discard_idle()  # they lead to the same server, which may be gone or read-only
             raise DatabaseUnavailable from error
 
@@ -223,14 +225,14 @@ class Pool:
         self._discard_idle()
         await asyncio.gather(*self._closing, return_exceptions=True)
 
-    def _take_idle(self) -> Link | None:
+    def _take_idle(self) -> PooledConnection | None:
         while self._idle:
             if (link := self._idle.pop()).usable:
                 return link
             self._discard(link)
         return None
 
-    async def _open(self) -> Link:
+    async def _open(self) -> PooledConnection:
         try:
             return await self._connect()
         except Exception as error:
@@ -247,8 +249,8 @@ class Pool:
         while self._idle:
             self._discard(self._idle.pop())
 
-    def _discard(self, link: Link) -> asyncio.Task[None]:
-        link.sever()
+    def _discard(self, link: PooledConnection) -> asyncio.Task[None]:
+        link.abort()
         task = asyncio.create_task(link.close())
         self._closing.add(task)
         task.add_done_callback(self._closing.discard)

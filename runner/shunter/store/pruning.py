@@ -2,7 +2,7 @@
 
 from sqlalchemy import delete, exists, select
 
-from shunter.jobs import State
+from shunter.core.jobs import State
 from shunter.store.database import Database
 from shunter.store.fragments import NOW
 from shunter.store.tables import attempts, endings, jobs, junctions, outcomes, progress, queue, trains

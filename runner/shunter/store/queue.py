@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from shunter.store.pool import Link
+from shunter.store.pool import PooledConnection
 from shunter.store.records import Demand, Exchange, NewJob, Verdict
 
 
@@ -13,7 +13,7 @@ class Queue(ABC):
         """Ascending values for `NewJob.seq`."""
 
     @abstractmethod
-    async def insert(self, link: Link, batch: Sequence[NewJob]) -> Sequence[int | None]:
+    async def insert(self, link: PooledConnection, batch: Sequence[NewJob]) -> Sequence[int | None]:
         """Write jobs, aged in order. Gives each one's `seq`, or None where its idempotency key is taken."""
 
     @abstractmethod
@@ -23,12 +23,12 @@ class Queue(ABC):
     async def vacuum(self) -> None:  # noqa: B027
         """Give back the room of the queue's dead rows."""
 
-    async def enter_schema(self, link: Link, *, create: bool = False) -> None:  # noqa: B027
+    async def enter_schema(self, link: PooledConnection, *, create: bool = False) -> None:  # noqa: B027
         """Until the open transaction ends, unqualified names are those of this installation."""
 
-    async def is_installed(self, link: Link) -> bool:
+    async def is_installed(self, link: PooledConnection) -> bool:
         """Whether the database has the routines that these statements call."""
         return True
 
-    async def install(self, link: Link) -> None:  # noqa: B027
+    async def install(self, link: PooledConnection) -> None:  # noqa: B027
         pass

@@ -8,7 +8,8 @@ from enum import IntEnum, StrEnum
 from typing import NamedTuple, Protocol
 from uuid import UUID
 
-MAX_PRIORITY = 31
+from shunter.core.jobs import MAX_PRIORITY
+
 RUN_NOW_PRIORITY = MAX_PRIORITY + 1
 SUSPECT_AFTER_LOSSES = 2
 

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from sqlalchemy import bindparam, delete, func, select, update
 
 from shunter.store.fragments import NOW
-from shunter.store.pool import Link
+from shunter.store.pool import PooledConnection
 from shunter.store.records import Stage
 from shunter.store.tables import jobs, outcomes, queue
 
 
-async def link_to_predecessors(link: Link, seqs: Sequence[int]) -> None:
+async def link_to_predecessors(link: PooledConnection, seqs: Sequence[int]) -> None:
     """Close the jobs that these were requeued from, and take over any subject that one of them holds.
 
     A predecessor is found by its id, and its subject is taken only if it is still held. After a failover that lost

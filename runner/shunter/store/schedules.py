@@ -10,12 +10,12 @@ from uuid import UUID
 
 from sqlalchemy import ColumnElement, Double, ScalarSelect, cast, func, insert, select, update
 
-from shunter.jobs import State
+from shunter.core.jobs import State
 from shunter.store.database import Database
 from shunter.store.declarations import DeclaredSchedule, LiveDeclarations, lock_declarations
 from shunter.store.fragments import NOW
 from shunter.store.lookup import state_of
-from shunter.store.pool import Link
+from shunter.store.pool import PooledConnection
 from shunter.store.tables import jobs, outcomes, queue, schedules
 
 PRINCIPAL_PREFIX = "schedule:"
@@ -103,7 +103,7 @@ class StoredSchedules:
             await link.sql.execute(update(schedules).where(schedules.c.name == name).values(paused=paused, **restart))
 
 
-async def store_schedules(link: Link, live: LiveDeclarations) -> None:
+async def store_schedules(link: PooledConnection, live: LiveDeclarations) -> None:
     """Replace each stored schedule that live processes declare only otherwise. The caller holds `lock_declarations`."""
     versions_of: defaultdict[str, list[DeclaredSchedule]] = defaultdict(list)
     for schedule in sorted(live.schedules):
@@ -121,7 +121,7 @@ async def store_schedules(link: Link, live: LiveDeclarations) -> None:
             await link.sql.execute(replacing.values(rule=_to_column(chosen), **restart))
 
 
-async def _has_time_for_seq(link: Link, rule: str, position: float) -> bool:
+async def _has_time_for_seq(link: PooledConnection, rule: str, position: float) -> bool:
     """0.1.0 could leave a time as the position of a dependent, which then never ran."""
     if _parent_in(rule) is None or position < _EARLIEST_TIME:
         return False

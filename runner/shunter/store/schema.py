@@ -7,7 +7,7 @@ from sqlalchemy import Connection, inspect, text
 
 from shunter.errors import ConfigurationError
 from shunter.store.database import Database
-from shunter.store.pool import Link
+from shunter.store.pool import PooledConnection
 
 VERSION_TABLE = "shunter_version"
 VERSION = "0002"  # the last file in migrations/versions
@@ -22,7 +22,7 @@ async def migrate(database: Database) -> bool:
         await database.queue.enter_schema(link)
         if not await _is_behind(link) and await database.queue.is_installed(link):
             return False
-    async with database.writes.borrow(transaction=True, unhurried=True) as link:
+    async with database.writes.borrow(transaction=True, long_running=True) as link:
         await database.lock_schema(link)
         await database.queue.enter_schema(link, create=True)
         if behind := await _is_behind(link):
@@ -34,7 +34,7 @@ async def migrate(database: Database) -> bool:
     return behind
 
 
-async def _is_behind(link: Link) -> bool:
+async def _is_behind(link: PooledConnection) -> bool:
     """Raises if the schema is a later one that this release may not use."""
     if not await link.sql.run_sync(lambda connection: inspect(connection).has_table(VERSION_TABLE)):
         return True

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from msgspec.structs import asdict
 from sqlalchemy import Select, func, select, update
 
-from shunter.store.bell import WORK, Bell
 from shunter.store.database import Database
 from shunter.store.declarations import LiveDeclarations, TrainRules, lock_declarations
-from shunter.store.pool import Link
+from shunter.store.notifier import WORK, Notifier
+from shunter.store.pool import PooledConnection
 from shunter.store.tables import trains
 
 
@@ -21,15 +21,15 @@ class StoredTrain(NamedTuple):
 
 
 class Trains:
-    def __init__(self, database: Database, bell: Bell) -> None:
+    def __init__(self, database: Database, notifier: Notifier) -> None:
         self._database = database
-        self._bell = bell
+        self._notifier = notifier
 
     async def set_paused(self, train: str, paused: bool) -> None:
         async with self._database.transaction() as link:
             await lock_declarations(link)
             await link.sql.execute(update(trains).where(trains.c.name.in_(all_names_of(train))).values(paused=paused))
-        self._bell.ring(WORK)
+        self._notifier.notify(WORK)
 
 
 def all_names_of(train: str) -> Select[str]:
@@ -39,7 +39,7 @@ def all_names_of(train: str) -> Select[str]:
     return select(named.c.name).where(func.coalesce(named.c.renamed_to, named.c.name) == current_name.scalar_subquery())
 
 
-async def store_trains(database: Database, link: Link, live: LiveDeclarations) -> None:
+async def store_trains(database: Database, link: PooledConnection, live: LiveDeclarations) -> None:
     """Bring the stored trains into line with the live processes. The caller holds `lock_declarations`."""
     stored = {
         row.name: StoredTrain(

@@ -11,7 +11,7 @@ from sqlalchemy.orm import InstanceState, Mapper, Session, make_transient
 from sqlalchemy.orm.attributes import instance_state
 from sqlalchemy.util import greenlet_spawn
 
-from shunter.store.pool import Link
+from shunter.store.pool import PooledConnection
 
 
 class NewRows:
@@ -30,7 +30,7 @@ class NewRows:
             vars(one).update(values)
 
 
-def connection_for_session(link: Link) -> Connection:
+def connection_for_session(link: PooledConnection) -> Connection:
     """A new SQLAlchemy connection over the link's, so that its options and listeners last for one session only.
 
     SQLAlchemy regards its transaction as begun, so a session that joins it never commits it.
@@ -60,11 +60,11 @@ def is_plain_new_row(instance: object) -> bool:
     return not (has_relationships(instance) or has_insert_listeners(instance))
 
 
-async def insert_rows(link: Link, all_rows: Sequence[NewRows]) -> None:
+async def insert_rows(link: PooledConnection, all_rows: Sequence[NewRows]) -> None:
     await greenlet_spawn(_insert, link, all_rows)
 
 
-def _insert(link: Link, all_rows: Sequence[NewRows]) -> None:
+def _insert(link: PooledConnection, all_rows: Sequence[NewRows]) -> None:
     connection = connection_for_session(link)
     try:
         with Session(connection, expire_on_commit=False) as session:
@@ -78,7 +78,7 @@ def _insert(link: Link, all_rows: Sequence[NewRows]) -> None:
                     rows.context.run(session.flush)
     finally:
         if connection.invalidated:
-            link.sever()
+            link.abort()
 
 
 def _insert_calls_user_code(instance: object) -> bool:

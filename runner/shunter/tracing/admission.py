@@ -8,13 +8,13 @@ from opentelemetry.trace import SpanKind
 
 from shunter.admission.draft import Draft
 from shunter.admission.enqueue import Admission
+from shunter.core.jobs import Accepted
+from shunter.core.options import Options
+from shunter.core.principal import Caller
 from shunter.hooks.batch_order import BatchPosition
 from shunter.hooks.run import HookRun
-from shunter.jobs import Accepted
-from shunter.options import Options
-from shunter.principal import Caller
 from shunter.tracing.spans import about, current_traceparent, span
-from shunter.train import Train, TrainName
+from shunter.trains.train import Train, TrainName
 
 
 class TracedAdmission(Admission):

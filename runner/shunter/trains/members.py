@@ -5,10 +5,10 @@ from collections.abc import Callable
 from inspect import Parameter
 from typing import Any
 
-from shunter.callables import VARIADIC, is_async, is_generator, signature_of
+from shunter.core.callables import VARIADIC, is_async, is_generator, signature_of
 from shunter.errors import ConfigurationError
-from shunter.train import Train
 from shunter.trains.policy import Policy
+from shunter.trains.train import Train
 
 TrainClass = type[Train[Any, Any]]
 

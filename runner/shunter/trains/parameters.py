@@ -6,9 +6,9 @@ from collections.abc import Callable
 from inspect import Parameter
 from typing import Any
 
-from shunter.callables import VARIADIC, Unresolved, layers, signature_of
+from shunter.core.callables import VARIADIC, Unresolved, layers, signature_of
 from shunter.errors import ConfigurationError
-from shunter.services import injected
+from shunter.trains.services import injected
 
 _CONTEXT = re.compile(r"\b(Sync)?RunContext\b")
 _INJECT = re.compile(r"\bInject\[")

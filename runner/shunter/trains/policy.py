@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
-from shunter.durations import in_seconds
-from shunter.train import Backoff, RemoteRunner
+from shunter.core.durations import in_seconds
+from shunter.trains.train import Backoff, RemoteRunner
 
 _Count = Annotated[int, Field(gt=0, le=1_000_000_000, strict=True)]
 _Seconds = Annotated[float, Field(gt=0, le=1e9), BeforeValidator(in_seconds)]

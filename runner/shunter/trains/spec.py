@@ -10,14 +10,14 @@ from typing import Any, get_args, get_origin
 
 from pydantic import PydanticUserError
 
-from shunter.callables import Unresolved, attribute_types, is_async, layers
 from shunter.codec import InputCodec, ValueCodec, to_json
+from shunter.core.callables import Unresolved, attribute_types, is_async, layers
 from shunter.errors import ConfigurationError
-from shunter.services import Services
-from shunter.train import NoInput, Train
 from shunter.trains.members import as_bound, defines, train_class
 from shunter.trains.parameters import RunParameters, must_be_resolved, services_among
 from shunter.trains.policy import Policy
+from shunter.trains.services import Services
+from shunter.trains.train import NoInput, Train
 
 
 class TrainSpec:

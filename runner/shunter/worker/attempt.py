@@ -9,20 +9,19 @@ from uuid import UUID
 
 from shunter.admission.batch import Result
 from shunter.admission.enqueue import Admission
-from shunter.background import OUTAGE_RETRY
-from shunter.catalog import TrainSpec
+from shunter.core.background import OUTAGE_RETRY
+from shunter.core.jobs import Accepted, to_datetime
+from shunter.core.principal import Principal, stored_principal
+from shunter.core.settings import Settings
 from shunter.errors import Unavailable
 from shunter.execution.failure import Failure, RunEnded
-from shunter.execution.run import Child, Junction, JunctionCall, Run
-from shunter.execution.run import Stop as Stop
-from shunter.jobs import Accepted, to_datetime
-from shunter.principal import Principal, stored_principal
-from shunter.settings import Settings
-from shunter.store import Store
+from shunter.execution.run import Child, Junction, JunctionCall, Run, Stop
 from shunter.store.journal import Entry, Fence, JunctionEntry, ProgressEntry
 from shunter.store.open_transactions import refuse_second_writer
 from shunter.store.records import Claimed, Verdict
-from shunter.train import TrainName
+from shunter.store.store import Store
+from shunter.trains.spec import TrainSpec
+from shunter.trains.train import TrainName
 from shunter.worker.children import as_parent, enqueue_children
 from shunter.worker.junctions import JunctionMatcher
 

@@ -7,13 +7,13 @@ from collections.abc import Callable, Coroutine, Sequence
 from functools import cache
 from typing import Any
 
+from shunter.core.metrics import Metrics
+from shunter.core.principal import current_trust
 from shunter.execution.bus import TrainBus
 from shunter.execution.failure import Lost, NotDelivered
 from shunter.execution.run import Stop
 from shunter.hooks.context import current_hook
 from shunter.logs import current_job, current_request_id
-from shunter.metrics import Metrics
-from shunter.principal import current_trust
 from shunter.worker.attempt import Attempt
 from shunter.worker.lease import Lease
 from shunter.worker.slots import Slots

@@ -2,8 +2,8 @@
 
 from shunter.errors import Unavailable
 from shunter.execution.run import Stop
-from shunter.store import Store
-from shunter.store.bell import CANCEL
+from shunter.store.notifier import CANCEL
+from shunter.store.store import Store
 from shunter.worker.attempt import Attempt
 from shunter.worker.reconciler import Reconciler
 
@@ -12,7 +12,7 @@ POLL_INTERVAL = 0.4
 
 class CancelWatcher:
     def __init__(self, worker: str, store: Store, running: set[Attempt], reconciler: Reconciler) -> None:
-        self.wakeup = store.bell.subscribe(CANCEL)
+        self.wakeup = store.notifier.subscribe(CANCEL)
         self._worker = worker
         self._lifecycle = store.lifecycle
         self._running = running

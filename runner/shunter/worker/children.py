@@ -8,14 +8,14 @@ from uuid import UUID
 from shunter.admission.batch import Result
 from shunter.admission.draft import key_digest
 from shunter.admission.enqueue import Admission
-from shunter.background import despite_outages
-from shunter.catalog import TrainSpec
+from shunter.core.background import despite_outages
+from shunter.core.jobs import Accepted
+from shunter.core.options import Options
+from shunter.core.principal import Caller, Principal, TrustedScope
 from shunter.errors import IdempotencyConflict, Unavailable
 from shunter.execution.run import Child
-from shunter.jobs import Accepted
-from shunter.options import Options
-from shunter.principal import Caller, Principal, TrustedScope
-from shunter.train import TrainName
+from shunter.trains.spec import TrainSpec
+from shunter.trains.train import TrainName
 
 
 async def enqueue_children(

@@ -3,17 +3,17 @@
 import asyncio
 import time
 
-from shunter.background import Shutdown, ShuttingDown
+from shunter.core.background import Shutdown, ShuttingDown
 from shunter.errors import Unavailable
 from shunter.execution.run import Stop
-from shunter.store.intake import Intake
+from shunter.store.job_writer import JobWriter
 from shunter.store.records import Claimed, NewJob, Stage
 from shunter.worker.attempt import Attempt
 from shunter.worker.loop import Worker
 
 
 class DirectAttempts:
-    def __init__(self, worker: Worker, writer: Intake, shutdown: Shutdown) -> None:
+    def __init__(self, worker: Worker, writer: JobWriter, shutdown: Shutdown) -> None:
         self._worker = worker
         self._writer = writer
         self._shutdown = shutdown

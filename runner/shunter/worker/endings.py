@@ -5,20 +5,21 @@ import logging
 from collections.abc import Callable, Sequence
 from uuid import UUID
 
-from shunter.background import Errands
-from shunter.catalog import Catalog, TrainSpec
+from shunter.core.background import BackgroundTasks
+from shunter.core.jobs import Job
+from shunter.core.principal import stored_principal
 from shunter.errors import InvalidInput, ShunterError, Unavailable
 from shunter.hooks.context import ChildAdmission, HookContext
 from shunter.hooks.run import HookRun
 from shunter.hooks.runner import HookRunner
-from shunter.jobs import Job
-from shunter.principal import stored_principal
-from shunter.store import Store
-from shunter.store.bell import ENDED
 from shunter.store.endings import PendingEndings
-from shunter.store.intake import KeyTaken
+from shunter.store.job_writer import KeyTaken
 from shunter.store.lookup import StoredJob
-from shunter.train import Backoff
+from shunter.store.notifier import ENDED
+from shunter.store.store import Store
+from shunter.trains.catalog import Catalog
+from shunter.trains.spec import TrainSpec
+from shunter.trains.train import Backoff
 from shunter.worker.children import as_parent
 
 log = logging.getLogger("shunter.worker")
@@ -48,8 +49,8 @@ class Endings:
         self._hooks = hooks
         self._admission = admission
         self._present = present
-        self.wakeup = store.bell.subscribe(ENDED)
-        self.calls = Errands()
+        self.wakeup = store.notifier.subscribe(ENDED)
+        self.calls = BackgroundTasks()
         self._in_progress: dict[UUID, int] = {}  # the `seq` of each job
         self._stepping = asyncio.Lock()
 

@@ -8,16 +8,17 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 
-from shunter import hard_exit
-from shunter.background import OUTAGE_RETRY
+from shunter.core import hard_exit
+from shunter.core.background import OUTAGE_RETRY
+from shunter.core.hard_exit import EXIT_UNSTOPPABLE
+from shunter.core.metrics import Metrics
+from shunter.core.settings import Settings
 from shunter.errors import Unavailable
-from shunter.hard_exit import EXIT_UNSTOPPABLE as EXIT_UNSTOPPABLE
-from shunter.metrics import Metrics
-from shunter.settings import Settings
+from shunter.execution.run import Stop
 from shunter.store.database import Database
 from shunter.store.declarations import Declaration
 from shunter.store.members import Member, Members
-from shunter.worker.attempt import Attempt, Stop
+from shunter.worker.attempt import Attempt
 
 log = logging.getLogger("shunter.worker")
 

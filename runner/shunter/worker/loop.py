@@ -6,19 +6,19 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from shunter.admission.enqueue import Admission
-from shunter.background import Wakeup
-from shunter.catalog import Catalog
+from shunter.core.background import Wakeup
+from shunter.core.metrics import Metrics
+from shunter.core.settings import Settings
 from shunter.errors import Unavailable
 from shunter.execution.bus import TrainBus
 from shunter.execution.process.pool import pool_size
 from shunter.execution.run import Stop
-from shunter.metrics import Metrics
 from shunter.schedules.firing import Schedules
-from shunter.settings import Settings
-from shunter.store import Store
-from shunter.store.bell import WORK
 from shunter.store.members import Member
+from shunter.store.notifier import WORK
 from shunter.store.records import RETURNS, Action, Claimed, Demand, Exchange, NewJob, Stage
+from shunter.store.store import Store
+from shunter.trains.catalog import Catalog
 from shunter.worker.attempt import Attempt, AttemptDependencies
 from shunter.worker.attempt_runner import AttemptRunner
 from shunter.worker.end_rate import HORIZON
@@ -59,7 +59,7 @@ class Worker:
         self.id = id
         self.draining = False
         self.running: set[Attempt] = set()
-        self.wakeup = store.bell.subscribe(WORK)
+        self.wakeup = store.notifier.subscribe(WORK)
         self.many_ended = Wakeup()
         self._catalog = catalog
         self._settings = settings
@@ -158,7 +158,7 @@ class Worker:
             raise
         slots.held -= self._unstored.stored(ended, result.stale)
         if (ended and self.draining) or any(one.job.keyed or one.verdict.action in RETURNS for one in ended):
-            self._store.bell.ring_elsewhere(WORK)
+            self._store.notifier.notify_others(WORK)
         if result.claimed:
             self.trains.note(result.claimed)
             if not slots.has_waiting:

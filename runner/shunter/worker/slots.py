@@ -4,8 +4,8 @@ import heapq
 import time
 from collections.abc import Collection, Sequence
 
-from shunter.catalog import Catalog
 from shunter.store.records import SUSPECT_AFTER_LOSSES, Claimed
+from shunter.trains.catalog import Catalog
 from shunter.worker.end_rate import HORIZON, EndRate
 
 _LARGEST_CLAIM = 500

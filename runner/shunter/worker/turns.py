@@ -4,8 +4,8 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
-from shunter.catalog import Catalog
 from shunter.store.records import Claimed
+from shunter.trains.catalog import Catalog
 
 _REST = 1.0
 

@@ -6,15 +6,15 @@ During a deploy another process may have the version that accepted the job. The 
 import logging
 import time
 
-from shunter.catalog import TrainSpec
+from shunter.core.jobs import ErrorCode
 from shunter.errors import InvalidInput, Unavailable
 from shunter.execution.failure import Failed, NotDelivered
-from shunter.jobs import ErrorCode
-from shunter.store import Store
-from shunter.store.bell import WORK
 from shunter.store.models import IN_USE_AFTER_ACCEPTING
+from shunter.store.notifier import WORK
 from shunter.store.records import Claimed
+from shunter.store.store import Store
 from shunter.store.unreadable import left_jobs, put_back_in_line
+from shunter.trains.spec import TrainSpec
 from shunter.worker.turns import TrainTurns
 
 log = logging.getLogger("shunter.worker")
@@ -58,7 +58,7 @@ class UnreadableJobs:
                 rank: int | None = -1
                 while rank is not None:
                     rank = await put_back_in_line(database, left, rank)
-                    self._store.bell.ring(WORK)
+                    self._store.notifier.notify(WORK)
         self._has_tried_all = bool(own)
 
     async def _is_in_use(self, job: Claimed, model: int) -> bool:

@@ -2,14 +2,15 @@
 
 import logging
 
+from shunter.core.jobs import ErrorCode
 from shunter.execution.failure import Failure, Interrupted, Lost, NotDelivered, failure_of
 from shunter.execution.output_cap import oversized_output
-from shunter.jobs import ErrorCode
+from shunter.execution.run import Stop
 from shunter.store.lifecycle import verdict_on
 from shunter.store.lookup import AnyRow
 from shunter.store.records import SUSPECT_AFTER_LOSSES, Action, Claimed, Stage, Verdict
-from shunter.train import Backoff
-from shunter.worker.attempt import Attempt, Stop
+from shunter.trains.train import Backoff
+from shunter.worker.attempt import Attempt
 from shunter.worker.unreadable import LeftForAnotherModel
 
 log = logging.getLogger("shunter.worker")

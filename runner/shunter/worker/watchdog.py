@@ -4,8 +4,9 @@ import asyncio
 import logging
 import time
 
-from shunter.metrics import Metrics
-from shunter.worker.attempt import Attempt, Stop
+from shunter.core.metrics import Metrics
+from shunter.execution.run import Stop
+from shunter.worker.attempt import Attempt
 
 log = logging.getLogger("shunter.worker")
 

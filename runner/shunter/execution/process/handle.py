@@ -10,19 +10,19 @@ import tempfile
 import threading
 from contextlib import ExitStack, suppress
 
+from shunter.core.jobs import ErrorCode
 from shunter.errors import ConfigurationError
 from shunter.execution.failure import Failed, Failure
 from shunter.execution.process.pipe import Pipe
 from shunter.execution.relay.messages import Message, Ready
 from shunter.execution.relay.worker_end import WorkerEnd
-from shunter.jobs import ErrorCode
 
 _LONGEST_START = 600.0
 _TIME_TO_LEAVE = 5.0
 # It starts from the worker's own import path, which may be what finds Shunter.
 _PROGRAM = (
     "import sys; sys.path[:] = sys.argv[3:]; from shunter import App; "
-    "from shunter.execution.process.child import main; main(App, int(sys.argv[1]), int(sys.argv[2]))"
+    "from shunter.execution.pool_child import main; main(App, int(sys.argv[1]), int(sys.argv[2]))"
 )
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from shunter.catalog import TrainSpec
+from shunter.core.settings import Settings
 from shunter.errors import ConfigurationError
 from shunter.execution.failure import NotDelivered
 from shunter.execution.host import Host
@@ -16,7 +16,7 @@ from shunter.execution.process.handle import PoolProcess
 from shunter.execution.relay.messages import encode
 from shunter.execution.relay.worker_end import WorkerEnd, start_message
 from shunter.execution.run import Run
-from shunter.settings import Settings
+from shunter.trains.spec import TrainSpec
 
 _TIME_TO_STOP = 0.25  # between telling a train to stop and killing its process
 _MOST_AT_START_UP = 4  # a container with little memory may see all of its host's CPUs

@@ -8,9 +8,9 @@ from uuid import UUID
 
 import msgspec
 
+from shunter.core.jobs import State
 from shunter.errors import FieldError
 from shunter.execution.failure import Failure
-from shunter.jobs import State
 
 
 class _Message(msgspec.Struct, tag=True, omit_defaults=True):

@@ -5,13 +5,14 @@ import builtins
 import sys
 
 from shunter import errors
-from shunter.catalog import Catalog, as_json
 from shunter.codec.envelope import digest_of, with_digest
+from shunter.core.options import Options
 from shunter.errors import FieldError, InputTooLarge, InvalidInput, ShunterError
 from shunter.execution.failure import JunctionMismatch, storable, text_of
 from shunter.execution.relay.messages import Input, PackedChild, Raised
 from shunter.execution.run import Child
-from shunter.options import Options
+from shunter.trains.catalog import Catalog
+from shunter.trains.spec import as_json
 
 _EXCEPTIONS: dict[str, type[BaseException]] = {
     name: kind

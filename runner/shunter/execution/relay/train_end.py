@@ -12,7 +12,8 @@ from datetime import datetime
 from typing import cast
 from uuid import UUID
 
-from shunter.catalog import Catalog, TrainSpec
+from shunter.core.jobs import Accepted
+from shunter.core.principal import Principal, stored_principal
 from shunter.errors import InputTooLarge, InvalidInput, ShunterError
 from shunter.execution.failure import Failure, RunEnded, failure_of
 from shunter.execution.output_cap import oversized_output
@@ -37,10 +38,10 @@ from shunter.execution.relay.messages import (
 from shunter.execution.relay.side_loop import side_loop
 from shunter.execution.relay.trace_context import current_traceparent, under_span
 from shunter.execution.run import Child, Executor, Junction, JunctionCall, Run, Stop
-from shunter.jobs import Accepted
 from shunter.logs import current_job
-from shunter.principal import Principal, stored_principal
-from shunter.train import TrainName
+from shunter.trains.catalog import Catalog
+from shunter.trains.spec import TrainSpec
+from shunter.trains.train import TrainName
 
 _ROOM_PER_CHILD = 2048  # for its options, and for its refusal in the answer
 _call_numbers = itertools.count()  # shared by all runs, so that a late answer fits no call of the next one

@@ -4,7 +4,8 @@ import asyncio
 import contextvars
 from collections.abc import Callable
 
-from shunter.catalog import Catalog, TrainSpec
+from shunter.core.jobs import ErrorCode
+from shunter.core.settings import Settings
 from shunter.errors import Refused, ShunterError
 from shunter.execution.failure import Failed
 from shunter.execution.relay import packing
@@ -25,8 +26,8 @@ from shunter.execution.relay.messages import (
 )
 from shunter.execution.relay.trace_context import under_span
 from shunter.execution.run import JunctionCall, Run
-from shunter.jobs import ErrorCode
-from shunter.settings import Settings
+from shunter.trains.catalog import Catalog
+from shunter.trains.spec import TrainSpec
 
 # A call may outlast its run, and the event loop keeps only weak references to tasks.
 _calls_under_way: set[asyncio.Task[None]] = set()

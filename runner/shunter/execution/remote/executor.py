@@ -16,7 +16,7 @@ import msgspec
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
 
-from shunter.catalog import TrainSpec
+from shunter.core.jobs import ErrorCode
 from shunter.errors import Unauthenticated
 from shunter.execution.failure import Failed, Failure, Interrupted, Lost, NotDelivered
 from shunter.execution.host import Host
@@ -26,7 +26,7 @@ from shunter.execution.relay.side_loop import side_loop
 from shunter.execution.relay.worker_end import WorkerEnd, start_message
 from shunter.execution.remote import PATH, Remote, signing
 from shunter.execution.run import Run
-from shunter.jobs import ErrorCode
+from shunter.trains.spec import TrainSpec
 
 _TIME_TO_CONNECT = 5.0
 _LONGEST_PING_GAP = 2.0

@@ -11,12 +11,12 @@ from sqlalchemy import Column, ColumnElement, Executable, NullPool, Row, Table, 
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
+from shunter.core.settings import Settings
 from shunter.errors import ConfigurationError
-from shunter.settings import Settings
 from shunter.store.database import Database
 from shunter.store.health import Fault, Health
-from shunter.store.pool import Link, Pool
-from shunter.store.postgres.link import PostgresLink, fault_of
+from shunter.store.pool import Pool, PooledConnection
+from shunter.store.postgres.connection import PostgresConnection, fault_of
 from shunter.store.postgres.notifications import Notifications
 from shunter.store.postgres.queue import PostgresQueue
 from shunter.store.postgres.routines import SCHEMA_LOCK
@@ -95,7 +95,7 @@ class Postgres(Database):
     def upsert(self, table: Table) -> postgresql.Insert:
         return postgresql.insert(table)
 
-    async def check_server(self, link: Link) -> None:
+    async def check_server(self, link: PooledConnection) -> None:
         if (version := link.driver.get_server_version().major) < _OLDEST_VERSION:
             raise ConfigurationError(f"Shunter needs Postgres {_OLDEST_VERSION} or newer, not {version}.")
         if (encoding := await link.driver.fetchval("SHOW server_encoding")) != "UTF8":
@@ -112,7 +112,7 @@ class Postgres(Database):
                 "ALTER ROLE CURRENT_USER SET default_transaction_isolation = 'read committed'"
             )
 
-    async def lock_schema(self, link: Link) -> None:
+    async def lock_schema(self, link: PooledConnection) -> None:
         key = SCHEMA_LOCK ^ (int(self._server.installation, 16) << 8)
         await link.driver.execute(f"SELECT pg_advisory_xact_lock({key})")
 
@@ -155,11 +155,11 @@ class Postgres(Database):
             refuses_while_locked=refuses_while_locked,
         )
 
-    async def _link(self, *, for_users: bool) -> Link:
+    async def _link(self, *, for_users: bool) -> PooledConnection:
         async with asyncio.timeout(self._server.connect_timeout):
             sql = await (self._users_engine if for_users else self._own_engine).connect()
             driver = (await sql.get_raw_connection()).driver_connection
-            link = PostgresLink(sql, driver, self._server, None if for_users else self.timeout)
+            link = PostgresConnection(sql, driver, self._server, None if for_users else self.timeout)
             try:
                 await sql.execution_options(schema_translate_map={OWN_SCHEMA: self.schema})
                 await sql.begin()  # this sends nothing, but keeps a session that joins the link from committing
@@ -191,5 +191,5 @@ class Postgres(Database):
         return engine
 
 
-def _borrow(pool: Pool) -> AbstractAsyncContextManager[PostgresLink]:
-    return cast("AbstractAsyncContextManager[PostgresLink]", pool.borrow())
+def _borrow(pool: Pool) -> AbstractAsyncContextManager[PostgresConnection]:
+    return cast("AbstractAsyncContextManager[PostgresConnection]", pool.borrow())

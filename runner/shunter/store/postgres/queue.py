@@ -6,10 +6,10 @@ from functools import cached_property
 
 from asyncpg import DeadlockDetectedError, UniqueViolationError
 
-from shunter.store.pool import Link, Pool
+from shunter.store.pool import Pool, PooledConnection
 from shunter.store.postgres import routines
+from shunter.store.postgres.connection import lock_timeout
 from shunter.store.postgres.floors import Floors
-from shunter.store.postgres.link import lock_timeout
 from shunter.store.postgres.server import quoted_name
 from shunter.store.queue import Queue
 from shunter.store.records import Claimed, Demand, Exchange, NewJob, Verdict
@@ -36,7 +36,7 @@ class PostgresQueue(Queue):
             )
         return seqs
 
-    async def insert(self, link: Link, batch: Sequence[NewJob]) -> Sequence[int | None]:
+    async def insert(self, link: PooledConnection, batch: Sequence[NewJob]) -> Sequence[int | None]:
         source = "" if link.in_transaction else f" FROM {self._limit_waits}"
         seqs: list[int | None] = await link.driver.fetchval(f"SELECT {self.routine('insert_jobs')}($1){source}", batch)
         return seqs
@@ -65,20 +65,20 @@ class PostgresQueue(Queue):
         return Exchange(stale or (), overruled or (), jobs, due_in, arrived or ())
 
     async def vacuum(self) -> None:
-        async with self._general.borrow(unhurried=True) as link:
+        async with self._general.borrow(long_running=True) as link:
             options = "SKIP_LOCKED, INDEX_CLEANUP ON, TRUNCATE OFF"
             await link.driver.execute(f"VACUUM ({options}) {self._quoted_schema}.shunter_queue")
 
-    async def enter_schema(self, link: Link, *, create: bool = False) -> None:
+    async def enter_schema(self, link: PooledConnection, *, create: bool = False) -> None:
         # IF NOT EXISTS would need the right to create schemas even where this one exists.
         if create and await link.driver.fetchval("SELECT to_regnamespace($1) IS NULL", self._quoted_schema):
             await link.driver.execute(f"CREATE SCHEMA {self._quoted_schema}")
         await link.driver.execute(f"SET LOCAL search_path = {self._quoted_schema}")
 
-    async def is_installed(self, link: Link) -> bool:
+    async def is_installed(self, link: PooledConnection) -> bool:
         return bool(await link.driver.fetchval("SELECT to_regproc($1) IS NOT NULL", routines.versioned("exchange")))
 
-    async def install(self, link: Link) -> None:
+    async def install(self, link: PooledConnection) -> None:
         await link.driver.execute(routines.source(self._quoted_schema))
 
     def routine(self, name: str) -> str:

@@ -14,15 +14,15 @@ from sqlalchemy import Column, ColumnElement, NullPool, Table, func, make_url, s
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
+from shunter.core.own_folder import make_folder_for
+from shunter.core.settings import Settings
 from shunter.errors import ConfigurationError
-from shunter.own_folder import make_folder_for
-from shunter.settings import Settings
 from shunter.store.database import Database
 from shunter.store.health import Fault, Health
-from shunter.store.pool import Link, Pool
+from shunter.store.pool import Pool, PooledConnection
 from shunter.store.qualifying import OWN_SCHEMA
 from shunter.store.records import Signals
-from shunter.store.sqlite.link import SqliteLink, WriterMark, fault_of
+from shunter.store.sqlite.connection import SqliteConnection, WriterMark, fault_of
 from shunter.store.sqlite.padding import padded
 from shunter.store.sqlite.queue import SqliteQueue
 from shunter.store.sqlite.statements import listed
@@ -88,14 +88,14 @@ class Sqlite(Database):
     def upsert(self, table: Table) -> sqlite.Insert:
         return sqlite.insert(table)
 
-    async def check_server(self, link: Link) -> None:
+    async def check_server(self, link: PooledConnection) -> None:
         [(encoding,)] = await link.driver.execute_fetchall("PRAGMA encoding")
         if encoding != "UTF-8":
             raise ConfigurationError(f"Shunter needs a database whose encoding is UTF-8, not {encoding}.")
         if not await link.driver.execute_fetchall("SELECT 1 FROM pragma_module_list WHERE name = 'json_each'"):
             raise ConfigurationError("Shunter needs SQLite's JSON functions, which this build of it lacks.")
 
-    async def lock_schema(self, link: Link) -> None:
+    async def lock_schema(self, link: PooledConnection) -> None:
         """Every transaction here holds the write lock already."""
 
     async def broadcast(self, signals: set[str]) -> None:
@@ -151,7 +151,7 @@ class Sqlite(Database):
             refuses_while_locked=refuses_while_locked,
         )
 
-    async def _link(self, engine: AsyncEngine) -> Link:
+    async def _link(self, engine: AsyncEngine) -> PooledConnection:
         self._make_files()
         mark = WriterMark(self._beside / "writer")
         try:
@@ -159,13 +159,13 @@ class Sqlite(Database):
         except BaseException:
             mark.close()
             raise
-        link = SqliteLink(sql, (await sql.get_raw_connection()).driver_connection, mark, self.timeout)
+        link = SqliteConnection(sql, (await sql.get_raw_connection()).driver_connection, mark, self.timeout)
         # A cancelled statement and `close` may both stop the driver's thread, and a second stop is never answered.
         link.driver.stop = cache(link.driver.stop)
         try:
             await sql.begin()  # this sends nothing, but keeps a session that joins the link from committing
             # Stops a statement of a link that has been cut. An interrupt would miss one that had not begun yet.
-            await link.driver.set_progress_handler(lambda: link.severed, _STEPS_BETWEEN_CHECKS)
+            await link.driver.set_progress_handler(lambda: link.aborted, _STEPS_BETWEEN_CHECKS)
             await link.driver.create_function("shunter_now", 0, time.time)
             for pragma in _PRAGMAS:
                 await link.execute_when_unlocked(f"PRAGMA {pragma}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from shunter.store.pool import Link, Pool
+from shunter.store.pool import Pool, PooledConnection
 from shunter.store.queue import Queue
 from shunter.store.records import Demand, Exchange, NewJob, Verdict
 from shunter.store.sqlite.claim import claim
@@ -18,7 +18,7 @@ class SqliteQueue(Queue):
         async with self._writer.borrow(transaction=True) as link:
             return await reserve_seqs(link.driver, count)
 
-    async def insert(self, link: Link, batch: Sequence[NewJob]) -> Sequence[int | None]:
+    async def insert(self, link: PooledConnection, batch: Sequence[NewJob]) -> Sequence[int | None]:
         return await insert(link.driver, batch)
 
     async def exchange(self, verdicts: Sequence[Verdict], demand: Demand | None) -> Exchange:

@@ -1,0 +1,158 @@
+"""A job as callers see it."""
+
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import Any, Literal
+from uuid import UUID
+
+from shunter.errors import ShunterError
+
+MAX_PRIORITY = 31
+
+
+class State(StrEnum):
+    STAGED = "staged"
+    QUEUED = "queued"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+    @property
+    def ended(self) -> bool:
+        return self in (State.SUCCEEDED, State.FAILED, State.CANCELLED)
+
+
+class ErrorCode(StrEnum):
+    TRAIN_REFUSED = "train_refused"
+    TRAIN_FAILED = "train_failed"
+    TRAIN_TIMEOUT = "train_timeout"
+    INPUT_INCOMPATIBLE = "input_incompatible"
+    WORKER_LOST = "worker_lost"
+
+
+@dataclass(slots=True)
+class Accepted:
+    """A job that is committed. After a repeated idempotency key it may be past `queued`."""
+
+    id: UUID
+    state: State
+
+
+@dataclass(slots=True)
+class JobError:
+    code: ErrorCode
+    message: str
+
+
+@dataclass(slots=True)
+class DetailedJobError(JobError):
+    """What operators see of an exception. The message is the exception's own text."""
+
+    type: str
+    traceback: str
+
+
+@dataclass(slots=True)
+class Progress:
+    done: int
+    total: int | None
+
+
+@dataclass(slots=True)
+class AttemptRecord:
+    attempt: int
+    host: str
+    started_at: datetime
+    finished_at: datetime | None
+    outcome: Literal["running", "succeeded", "failed", "cancelled", "lost", "released"]
+    error: DetailedJobError | JobError | None
+
+
+@dataclass(slots=True)
+class JunctionRecord:
+    name: str
+    occurrence: int
+    attempt: int
+    state: Literal["running", "succeeded", "failed", "interrupted"]
+    started_at: datetime
+    finished_at: datetime | None
+    error: str | None
+
+
+@dataclass(slots=True)
+class Job:
+    """One request to run a train. Secrets in `input` are masked."""
+
+    id: UUID
+    train: str
+    state: State
+    priority: int
+    subject_key: str | None
+    principal: str | None
+    attempt: int
+    input: Any
+    output: Any
+    error: DetailedJobError | JobError | None
+    progress: Progress | None
+    waiting_on: UUID | None
+    parent_id: UUID | None
+    requeued_from: UUID | None
+    requeued_as: UUID | None
+    cancel_requested: bool
+    created_at: datetime
+    scheduled_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    acknowledged_at: datetime | None
+    attempts: list[AttemptRecord]
+    junctions: list[JunctionRecord]
+
+
+@dataclass(slots=True)
+class JobPage:
+    items: list[Job]
+    next_cursor: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobFilter:
+    """`since` and `until` bound `created_at`: from the first, up to but not including the second."""
+
+    train: str | None = None
+    state: State | None = None
+    subject_key: str | None = None
+    parent_id: UUID | None = None
+    error_code: ErrorCode | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+
+
+def all_accepted(results: Sequence[Accepted | ShunterError]) -> list[Accepted]:
+    """Raises the first refusal."""
+    if refusal := next((result for result in results if isinstance(result, ShunterError)), None):
+        raise refusal
+    return [result for result in results if isinstance(result, Accepted)]
+
+
+_RANDOM_BITS = (1 << 80) - 1 & ~(0xF << 76) & ~(0b11 << 62)
+_VERSION_AND_VARIANT = 7 << 76 | 0b10 << 62
+
+
+def new_job_id() -> UUID:
+    """A version 7 UUID. Ids that ascend keep the index on them compact; they say nothing about a job's age."""
+    random = int.from_bytes(os.urandom(10)) & _RANDOM_BITS
+    return UUID(int=time.time_ns() // 1_000_000 << 80 | _VERSION_AND_VARIANT | random)
+
+
+def to_datetime(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)
+
+
+def to_seconds(moment: datetime) -> float:
+    """A time without an offset is UTC."""
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()

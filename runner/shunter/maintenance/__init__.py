@@ -1,0 +1,1 @@
+"""Passes that every process runs on a timer. Any number of processes may run the same one at once."""

@@ -1,0 +1,188 @@
+"""Finding and managing jobs. The HTTP API, the dashboard and in-process callers all use these."""
+
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from uuid import UUID
+
+import msgspec
+
+from shunter.admission.enqueue import Admission
+from shunter.core.background import ShuttingDown
+from shunter.core.jobs import Job, JobFilter, JobPage, State
+from shunter.core.permissions import owner_to_match, require_operator
+from shunter.core.principal import Caller
+from shunter.errors import InvalidRequest, InvalidState, JobNotFound, ShunterError, Unavailable
+from shunter.manage.presenting import present
+from shunter.manage.waiting import Waiters
+from shunter.store.listing import Selection
+from shunter.store.lookup import StoredJob
+from shunter.store.store import Store
+from shunter.trains.catalog import Catalog
+
+_PAGE_BYTES = 8 * 1024 * 1024 - 100  # of JSON, less what surrounds the items
+_BULK_PAGE = 500
+_REFUSALS_LISTED = 1000
+
+
+@dataclass
+class Refusal:
+    id: UUID
+    code: str
+    detail: str
+
+
+@dataclass
+class BulkResult:
+    """`refusals` lists the first thousand of `refused`."""
+
+    dry_run: bool
+    matched: int = 0
+    changed: int = 0
+    refused: int = 0
+    refusals: list[Refusal] = field(default_factory=list)
+
+    def add_refusal(self, job_id: UUID, refusal: ShunterError) -> None:
+        if isinstance(refusal, Unavailable):
+            raise refusal
+        self.refused += 1
+        if len(self.refusals) < _REFUSALS_LISTED:
+            self.refusals.append(Refusal(UUID(int=job_id.int), refusal.code, refusal.detail))
+
+
+class Operations:
+    def __init__(self, catalog: Catalog, store: Store, waiters: Waiters, admission: Admission) -> None:
+        self._catalog = catalog
+        self._lookup = store.lookup
+        self._lifecycle = store.lifecycle
+        self._trains = store.trains
+        self._waiters = waiters
+        self._admission = admission  # a requeue is admitted as any new job is
+
+    def show(self, job: StoredJob, caller: Caller) -> Job:
+        return present(job, self._catalog.get(job.row.train), caller.principal)
+
+    async def find(self, job_id: UUID, caller: Caller, wait: float = 0) -> StoredJob:
+        """With `wait`, as soon as the job has ended, or else as it is when the time is up."""
+        job = await self._lookup.by_id(job_id)
+        owner = owner_to_match(caller)
+        if job is None or (owner is not None and (job.row.principal != owner or job.row.parent_id)):
+            raise JobNotFound
+        if wait <= 0 or job.state.ended:
+            return job
+        seq = job.row.seq
+        del job  # thousands may wait, and each would keep an input
+        with suppress(ShuttingDown):
+            await self._waiters.until_ended(seq, wait)
+        return await self.find(job_id, caller)
+
+    async def page(self, wanted: JobFilter, caller: Caller, limit: int, cursor: str | None = None) -> JobPage:
+        """A page ends early where its JSON would grow too large. It always has its first job."""
+        seqs, more = await self._lookup.page(
+            Selection(wanted, owner_to_match(caller)), limit, below=read_cursor(cursor)
+        )
+        shown, room, last_seq = list[Job](), _PAGE_BYTES, 0
+        async for portion in self._lookup.in_portions(seqs):
+            for stored in portion:
+                job = self.show(stored, caller)
+                if (room := room - len(msgspec.json.encode(job)) - 1) < 0 and shown:
+                    return JobPage(shown, f"{last_seq:x}")
+                shown.append(job)
+                last_seq = stored.row.seq
+        return JobPage(shown, f"{seqs[-1]:x}" if more else None)
+
+    async def cancel(self, job_id: UUID, caller: Caller) -> StoredJob:
+        """A running job stays `running`, with `cancel_requested`, until its train has stopped."""
+        await self._lifecycle.cancel([(await self.find(job_id, caller)).row.seq])
+        job = await self.find(job_id, caller)
+        if job.state in (State.SUCCEEDED, State.FAILED):
+            raise InvalidState(f"The job has already {job.state}.", job_id=job_id)
+        return job
+
+    async def acknowledge(self, job_id: UUID, caller: Caller) -> StoredJob:
+        job = await self.find(job_id, caller)
+        if job.state != State.FAILED:
+            raise InvalidState(f"The job is {job.state}. Only a failed one can be acknowledged.", job_id=job_id)
+        await self._lifecycle.acknowledge([job.row.seq])
+        return await self.find(job_id, caller)
+
+    async def requeue(self, job_id: UUID, caller: Caller) -> StoredJob:
+        """Gives the successor."""
+        job = await self.find(job_id, caller)
+        if (successor := job.row.requeued_as) is None:
+            successor = (await self._admission.requeue(job, caller)).id
+        if job.row.stage is not None:
+            await self._lifecycle.free_closed_holds()  # in case the successor has another subject
+        if found := await self._lookup.by_id(successor):
+            return found
+        raise InvalidState(f"The job was requeued as {successor}, which has since been pruned.", job_id=job_id)
+
+    async def set_paused(self, train: str, paused: bool, caller: Caller) -> None:
+        require_operator(caller)
+        await self._trains.set_paused(self._catalog.find(train).name, paused)
+
+    async def cancel_all(self, wanted: JobFilter, caller: Caller, dry_run: bool = False) -> BulkResult:
+        """Newest first, so that cancelling one job never lets another that is about to be cancelled start."""
+        result = BulkResult(dry_run)
+        _require_state(wanted, "cancelled", State.STAGED, State.QUEUED, State.RUNNING)
+        async for seqs in self._pages(Selection(wanted, unended=True), caller, result):
+            result.changed += len(await self._lifecycle.cancel(seqs))
+        return result
+
+    async def acknowledge_all(self, wanted: JobFilter, caller: Caller, dry_run: bool = False) -> BulkResult:
+        result = BulkResult(dry_run)
+        _require_state(wanted, "acknowledged", State.FAILED)
+        async for seqs in self._pages(Selection(replace(wanted, state=State.FAILED), unhandled=True), caller, result):
+            result.changed += await self._lifecycle.acknowledge(seqs)
+        return result
+
+    async def requeue_all(self, wanted: JobFilter, caller: Caller, dry_run: bool = False) -> BulkResult:
+        """Oldest first, so that each subject keeps its order. With no state in the filter, the dead letters."""
+        result = BulkResult(dry_run)
+        _require_state(wanted, "requeued", State.FAILED, State.CANCELLED, State.SUCCEEDED)
+        selection = Selection(replace(wanted, state=wanted.state or State.FAILED), unhandled=True)
+        async for seqs in self._pages(selection, caller, result, oldest_first=True):
+            async for portion in self._lookup.in_portions(seqs):
+                await self._requeue_in_order(portion, caller, result)
+        await self._lifecycle.free_closed_holds()
+        return result
+
+    async def _requeue_in_order(self, jobs: list[StoredJob], caller: Caller, result: BulkResult) -> None:
+        for job, answer in zip(jobs, await self._admission.requeue_batch(jobs, caller), strict=True):
+            if isinstance(answer, ShunterError):
+                result.add_refusal(job.row.id, answer)
+            else:
+                result.changed += 1
+
+    async def _pages(
+        self, selection: Selection, caller: Caller, result: BulkResult, *, oldest_first: bool = False
+    ) -> AsyncIterator[list[int]]:
+        """Jobs that come to match during the call, such as a successor that fails again, are left alone."""
+        require_operator(caller)
+        if result.dry_run:
+            result.matched = await self._lookup.count(selection)
+            return
+        newest, _ = await self._lookup.page(selection, 1)
+        below, above, more = max(newest, default=0) + 1, 0 if oldest_first else None, bool(newest)
+        while more:
+            seqs, more = await self._lookup.page(selection, _BULK_PAGE, below=below, above=above)
+            if seqs:
+                result.matched += len(seqs)
+                yield seqs
+                below, above = (below, seqs[-1]) if oldest_first else (seqs[-1], None)
+
+
+def _require_state(wanted: JobFilter, done: str, *allowed: State) -> None:
+    if wanted == JobFilter():
+        raise InvalidRequest("Give at least one filter, such as train or state.")
+    if wanted.state and wanted.state not in allowed:
+        raise InvalidRequest(f"Only jobs that are {' or '.join(allowed)} can be {done}.")
+
+
+def read_cursor(cursor: str | None) -> int | None:
+    if cursor is None:
+        return None
+    with suppress(ValueError):
+        if 0 <= (seq := int(cursor, 16)) < 2**56:
+            return seq
+    raise InvalidRequest("cursor must be the next_cursor of an earlier page.")

@@ -1,0 +1,60 @@
+"""Wake-ups: at once within this process, and coalesced to the others."""
+
+import random
+import time
+from collections import defaultdict
+
+from shunter.core.background import Wakeup
+from shunter.store.database import EVERY_SIGNAL, Database
+
+WORK = "work"  # a job may have become ready
+ENDED = "ended"
+CANCEL = "cancel"
+
+# A notifying commit takes a lock that the whole Postgres server shares, and wakes every process. So each signal is
+# broadcast at most this often, counting the broadcasts of other processes too.
+_BROADCAST_SPACING = 0.02
+
+
+class Notifier:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._listeners: defaultdict[str, list[Wakeup]] = defaultdict(list)
+        self._unsent: set[str] = set()
+        self._quiet_until = defaultdict[str, float](float)
+        self.has_unsent = Wakeup()
+
+    def subscribe(self, signal: str) -> Wakeup:
+        self._listeners[signal].append(wakeup := Wakeup())
+        return wakeup
+
+    def notify(self, signal: str) -> None:
+        self._wake(signal)
+        self.notify_others(signal)
+
+    def notify_others(self, signal: str) -> None:
+        if signal not in self._unsent:
+            self._unsent.add(signal)
+            self.has_unsent.set()
+
+    async def broadcast(self, *, at_once: bool = False) -> float | None:
+        """Gives the time until the signals that are still unsent may go."""
+        now = time.monotonic()
+        if due := {signal for signal in self._unsent if at_once or self._quiet_until[signal] <= now}:
+            self._unsent -= due
+            self._quiet_until |= dict.fromkeys(due, now + _BROADCAST_SPACING)
+            await self._database.broadcast(due)
+        return min((self._quiet_until[signal] - time.monotonic() for signal in self._unsent), default=None)
+
+    async def listen(self) -> None:
+        await self._database.listen(self._on_broadcast)
+
+    def _on_broadcast(self, signal: str) -> None:
+        # An unsent signal stays unsent, since it may be about a later commit. The jitter lets one process go first.
+        self._quiet_until[signal] = time.monotonic() + _BROADCAST_SPACING * random.uniform(1, 1.5)
+        self._wake(signal)
+
+    def _wake(self, signal: str) -> None:
+        for name in self._listeners if signal == EVERY_SIGNAL else (signal,):
+            for wakeup in self._listeners.get(name, ()):
+                wakeup.set()

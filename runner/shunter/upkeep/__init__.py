@@ -1,1 +1,0 @@
-"""Chores that every running process does. Any number may do the same one at once."""

@@ -1,0 +1,131 @@
+"""A step of the database's clock takes no job from a live worker, and keeps none for a dead one."""
+
+import asyncio
+import time
+
+import pytest
+from sqlalchemy import select, text
+
+from shunter.core.jobs import new_job_id
+from shunter.maintenance.expiry import Expiry, Lifetime
+from shunter.maintenance.reclaimer import Reclaimer
+from shunter.maintenance.sweeper import Sweeper
+from shunter.store import tables
+from shunter.store.assignments import Assignments
+from shunter.store.declarations import Declaration
+from shunter.store.members import Member
+from shunter.store.records import NewJob, Stage
+from tests.support.waiting import eventually
+
+
+@pytest.fixture
+def set_clock(monkeypatch):
+    """`await set_clock(app, 60)` puts the database's clock that far from the true time."""
+    true_time, offset = time.time, [0]
+    monkeypatch.setattr(time, "time", lambda: true_time() + offset[0])
+
+    async def set_clock(app, seconds):
+        if (database := app.runtime.store.database).single_writer:
+            offset[0] = seconds
+            return
+        await database.write(
+            text(f"""CREATE OR REPLACE FUNCTION shunter_now() RETURNS float8 LANGUAGE sql STABLE
+                RETURN date_part('epoch', statement_timestamp()) + {seconds}""")
+        )
+
+    return set_clock
+
+
+def reclaimer_of(app, longest_silence=0):
+    runtime = app.runtime
+    return Reclaimer(runtime.store.members, runtime.store.lifecycle, runtime.metrics, lambda: True, longest_silence)
+
+
+async def is_member(app, worker):
+    return worker in {member.id for member in await app.runtime.store.members.all()}
+
+
+async def test_a_step_forward_takes_no_job_from_a_live_worker(make_app, set_clock):
+    worker, started, finish = make_app(), asyncio.Event(), asyncio.Event()
+
+    @worker.train("wait")
+    async def wait() -> None:
+        started.set()
+        await finish.wait()
+
+    async with worker.running(), make_app().running() as other:
+        accepted, reclaimer = await worker.enqueue("wait"), reclaimer_of(other)
+        await started.wait()
+        await reclaimer.step()
+        await set_clock(other, 3600)
+        await reclaimer.step()
+        await reclaimer_of(other, other.runtime.worker.lease.longest_silence).step()  # one that starts after the step
+        finish.set()
+        job = await worker.job(accepted.id, wait=20)
+    assert [attempt.outcome for attempt in job.attempts] == ["succeeded"]
+
+
+@pytest.mark.parametrize("step", [-3600, 3600])
+async def test_a_dead_workers_lease_ends_after_its_length_whatever_the_clock_does(app, set_clock, step):
+    async with app.running():
+        await (reclaimer := reclaimer_of(app)).step()
+        joined_at = time.monotonic()
+        await app.runtime.store.members.join(Member("dead:1:a", [], 0, 0.5), Declaration())
+        await set_clock(app, step)
+
+        async def ended():
+            await reclaimer.step()
+            return not await is_member(app, "dead:1:a")
+
+        await eventually(ended)
+        assert time.monotonic() - joined_at >= 0.5
+
+
+def test_only_what_was_old_at_the_first_look_goes_by_the_databases_clock_and_only_until_it_jumps():
+    expiry, old, fresh = Expiry(shortest_watch=5), Lifetime(0, 30), Lifetime(990, 30)
+    expiry.observe({"old": old, "fresh": fresh}, 1000)
+    items = {"old": old, "fresh": fresh, "later": old}
+    expiry.observe(items, 1000)
+    assert expiry.seconds_left() == pytest.approx({"old": 5, "fresh": 20, "later": 30}, abs=1)
+    expiry.observe(items, 1060)
+    assert expiry.seconds_left() == pytest.approx(dict.fromkeys(items, 30), abs=1)
+
+
+@pytest.mark.parametrize("step", [-3600, 3600])
+async def test_a_staged_job_is_swept_after_its_timeout_whatever_the_clock_does(app, set_clock, step):
+    async with app.running():
+        store, staged_at = app.runtime.store, time.monotonic()
+        sweeper = Sweeper(store, app.settings.model_copy(update={"stale_staged_entry_timeout": 0.5}))
+        await store.job_writer.add(NewJob(new_job_id(), "any", b"{}", None, None, stage=Stage.STAGED))
+        await set_clock(app, step)
+
+        async def swept():
+            await sweeper.step()
+            return not await store.database.read(select(tables.queue))
+
+        await eventually(swept)
+        assert time.monotonic() - staged_at >= 0.5
+
+
+async def test_a_step_back_does_not_lengthen_an_assignment(make_app, set_clock):
+    async with make_app().running() as app:
+        other = Assignments(app.runtime.store.database, "other:1:a")
+        assert await app.runtime.store.assignments.take("task", 90) and not await other.take("task", 90)
+        await set_clock(app, -3600)
+        assert await other.take("task", 90)
+
+
+@pytest.mark.parametrize("timing", [{"every": 0.05}, {"cron": "* * * * * *"}])
+async def test_a_schedule_goes_on_after_a_wrong_clock_is_set_back(make_app, set_clock, timing):
+    app, ticks = make_app(poll_interval=0.05), []
+
+    @app.train("tick")
+    async def tick() -> None:
+        ticks.append(1)
+
+    app.schedule("clock", "tick", **timing)
+    async with app.running():
+        app.runtime.schedules.clock_runs = False
+        await set_clock(app, -86_400)
+        app.runtime.schedules.clock_runs, before = True, len(ticks)
+        await eventually(lambda: len(ticks) > before + ("every" in timing))
