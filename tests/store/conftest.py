@@ -60,7 +60,8 @@ class Bench:
 
 async def settle_and_claim(bench, link, verdicts, slots):
     """On Postgres, an exchange that is left to the link's transaction to commit. Gives the claimed jobs' `seq`."""
-    call = f"SELECT claimed FROM {bench.database.queue.routine('settle_and_claim')}($1, 'w', $2, $3, true, NULL, NULL)"
+    routine = bench.database.queue.routine("settle_and_claim")
+    call = f"SELECT claimed FROM {routine}($1, 'w', $2, $3, true, NULL, NULL, NULL)"
     return [job["seq"] for job in await link.driver.fetchval(call, verdicts, bench.trains, slots) or ()]
 
 

@@ -1,7 +1,10 @@
 """The queue's rules as SQL that both databases, and the ordinary queries, share."""
 
+from collections.abc import Iterable
+
 from sqlalchemy import Double
 
+from shunter.store import records
 from shunter.store.qualifying import QualifiedColumn
 from shunter.store.records import RUN_NOW_PRIORITY, SUSPECT_AFTER_LOSSES, Stage
 
@@ -19,7 +22,8 @@ BLOCK_BITS = 13
 BLOCK_OF_JOB = f"(seq >> {BLOCK_BITS})"
 
 LOWEST_PRIORITY = RUN_NOW_PRIORITY  # as `PRIORITY_OF_RANK` gives it
-LAST_RANK = 2**63 - 1
+IN_LANE_ORDER = f"stage, train, {PRIORITY_OF_RANK}, tenant, rank"  # the columns of the claim's index
+IS_LIMITED = "coalesce(t.max_running, t.rate_count, t.tenant_max_running, t.tenant_rate_count) IS NOT NULL"
 
 # These keep every claim short. One that stops at a bound asks to be made again.
 MADE_DUE_AT_ONCE = 2000
@@ -35,8 +39,44 @@ def rank(priority: str, seq: str) -> str:
     return f"((CAST({RUN_NOW_PRIORITY} - {priority} AS bigint) << 56) + {seq})"
 
 
-def due_stage(losses: str) -> str:
-    return f"CASE WHEN {losses} >= {SUSPECT_AFTER_LOSSES} THEN {Stage.SUSPECT:d} ELSE {Stage.READY:d} END"
+def due_stage(losses: str, wait_kind: str) -> str:
+    return f"""CASE WHEN {losses} >= {SUSPECT_AFTER_LOSSES} THEN {Stage.SUSPECT:d}
+        WHEN {wait_kind} IS NOT NULL THEN {Stage.RESUMING:d} ELSE {Stage.READY:d} END"""
+
+
+def _listed(actions: Iterable[str]) -> str:
+    return "(" + ", ".join(f"'{action}'" for action in sorted(actions)) + ")"
+
+
+# These are about a queue row `q` and a verdict `v` on it, at the time `now`.
+ENDS, RETURNS, ATTEMPT_ENDS = _listed(records.ENDS), _listed(records.RETURNS), _listed(records.ATTEMPT_ENDS)
+_UNSTARTED = f"v.action IN {_listed(records.UNSTARTED)}"
+UNCOUNTED = f"""q.stage = {Stage.RUNNING:d} AND q.wait_kind IS NULL
+    AND ({_UNSTARTED} OR coalesce(v.cancel_reason, '') = 'expired')"""  # the claim began an attempt that never ran
+
+
+def _kept_while_waiting(column: str, value: str) -> str:
+    return f"{column} = CASE WHEN v.action = 'suspended' THEN {value} WHEN {_UNSTARTED} THEN q.{column} END"
+
+
+# A job that was woken while it ran may have missed what it now waits for, so it is due at once.
+RETURN_TO_QUEUE = f"""
+    stage = CASE WHEN v.action = 'unreadable' THEN {Stage.UNREADABLE:d}
+        WHEN v.action = 'suspended' OR v.due_in > 0 THEN {Stage.FUTURE:d}
+        WHEN v.action = 'unclaimed' THEN {due_stage("q.losses", "q.wait_kind")}
+        ELSE {due_stage("q.losses + CAST(v.action = 'lost' AS integer)", "NULL")} END,
+    due_at = CASE WHEN {_UNSTARTED} THEN q.due_at WHEN v.action <> 'suspended' THEN now + v.due_in
+        WHEN q.woken THEN now ELSE coalesce(v.wait_until, {records.NEVER}) END,
+    attempt = q.attempt - CAST({UNCOUNTED} AS integer),
+    started_at = CASE WHEN NOT ({UNCOUNTED}) OR q.attempt > 1 THEN q.started_at END,
+    model = CASE WHEN v.action = 'unreadable' THEN (SELECT model FROM shunter_jobs WHERE seq = q.seq) END,
+    failures = q.failures + CAST(v.action = 'retried' AS integer),
+    losses = CASE WHEN v.action = 'suspended' THEN 0 ELSE q.losses + CAST(v.action = 'lost' AS integer) END,
+    expires_at = CASE WHEN {_UNSTARTED} THEN q.expires_at END,
+    {_kept_while_waiting("wait_kind", "v.wait_kind")},
+    {_kept_while_waiting("wait_name", "v.wait_name")},
+    {_kept_while_waiting("ran_for", "coalesce(v.ran_for, 0)")},
+    {_kept_while_waiting("attempt_started_at", "coalesce(q.attempt_started_at, q.started_at)")}"""
 
 
 def first_in_line(subject_key: str) -> str:
@@ -60,9 +100,10 @@ def may_take_subject(job: str, some_still_to_make_due: str, now: str) -> str:
 
 
 def lanes(stage: str, now: str, among: str = "IS NOT NULL") -> str:
-    """Each unpaused train with jobs at a stage: its first rank, and the room that its limits leave, if any.
+    """Each unpaused train with jobs at a stage: the room that its limits leave, if it has any.
 
-    An alias is a lane of its own, but the limits count the jobs under all of a train's names.
+    An alias is a lane of its own, but the limits count the jobs under all of a train's names. A job that
+    resumes after a wait is no new start, so no rate holds it back.
     """
     names = "FROM (SELECT t.real_name AS name UNION ALL SELECT name FROM aliases WHERE renamed_to = t.real_name) n"
     window = f"FROM shunter_starts s WHERE s.train = n.name AND s.at > {now} - t.rate_seconds"
@@ -71,15 +112,67 @@ def lanes(stage: str, now: str, among: str = "IS NOT NULL") -> str:
         WITH aliases AS MATERIALIZED (SELECT name, renamed_to FROM shunter_trains WHERE renamed_to IS NOT NULL),
         headed AS MATERIALIZED (
             SELECT t.*, coalesce(t.renamed_to, t.name) AS real_name, (
-                SELECT w.rank FROM shunter_queue w WHERE w.stage = {stage} AND w.train = t.name ORDER BY w.rank LIMIT 1
+                SELECT rank FROM shunter_queue WHERE stage = {stage} AND train = t.name ORDER BY {IN_LANE_ORDER} LIMIT 1
             ) AS head
             FROM shunter_trains t WHERE NOT t.paused AND t.name {among})
         SELECT t.name,
             CASE WHEN t.max_running IS NOT NULL THEN t.max_running - (
                 SELECT CAST(sum((SELECT count(*) {running})) AS bigint) {names}) END AS concurrency_room,
-            CASE WHEN t.rate_count IS NOT NULL THEN t.rate_count - (
+            CASE WHEN t.rate_count IS NOT NULL AND {stage} <> {Stage.RESUMING:d} THEN t.rate_count - (
                 SELECT CAST(coalesce(sum((SELECT sum(s.count) {window})), 0) AS bigint) {names}) END AS rate_room,
             CASE WHEN t.rate_count IS NOT NULL
                 THEN (SELECT min((SELECT min(s.at) {window})) {names}) + t.rate_seconds END AS rate_frees_at,
-            t.head, t.real_name
+            t.real_name
         FROM headed t WHERE t.head IS NOT NULL"""
+
+
+def _names_of(train: str) -> str:
+    return f"""SELECT other.* FROM shunter_trains own CROSS JOIN shunter_trains other
+        WHERE own.name = {train} AND coalesce(other.renamed_to, other.name) = coalesce(own.renamed_to, own.name)"""
+
+
+def tenants_with_room(train: str, stage: str, priority: str, low: str, high: str, now: str) -> str:
+    """The tenants from `low` on, and under `high` unless that is NULL, that have jobs in a lane and may start one.
+
+    It steps from tenant to tenant in the index, so it costs nothing for their backlogs, and stops at an outer LIMIT.
+    """
+    in_lane = f"FROM shunter_queue WHERE stage = {stage} AND train = {train} AND {PRIORITY_OF_RANK} = {priority}"
+    running = f"FROM shunter_queue WHERE stage = {Stage.RUNNING:d} AND train = n.name AND NOT direct"
+    in_window = f"""FROM shunter_tenant_starts
+        WHERE train = n.name AND tenant = walk.tenant AND at > {now} - t.tenant_rate_seconds"""
+    return f"""
+        WITH RECURSIVE walk (tenant) AS (
+            SELECT (SELECT tenant {in_lane} AND tenant >= {low} ORDER BY {IN_LANE_ORDER} LIMIT 1)
+            UNION ALL
+            SELECT (SELECT tenant {in_lane} AND tenant > walk.tenant ORDER BY {IN_LANE_ORDER} LIMIT 1)
+            FROM walk WHERE walk.tenant IS NOT NULL AND ({high} IS NULL OR walk.tenant < {high})
+        ),
+        all_names AS MATERIALIZED ({_names_of(train)}),
+        rules AS MATERIALIZED (
+            SELECT *, EXISTS (SELECT 1 FROM shunter_tenants) AS any_settings FROM shunter_trains WHERE name = {train}),
+        running_at AS MATERIALIZED (
+            SELECT DISTINCT n.name, {PRIORITY_OF_RANK} AS level FROM all_names n CROSS JOIN shunter_queue
+            WHERE stage = {Stage.RUNNING:d} AND train = n.name)
+        SELECT * FROM (
+            SELECT walk.tenant,
+                coalesce(CASE WHEN t.any_settings THEN (
+                    SELECT CASE WHEN paused THEN 0 ELSE weight END FROM shunter_tenants WHERE name = walk.tenant
+                ) END, 1) AS weight,
+                CASE WHEN t.tenant_max_running IS NOT NULL THEN t.tenant_max_running - (
+                    SELECT CAST(coalesce(sum((
+                        SELECT count(*) {running} AND {PRIORITY_OF_RANK} = n.level AND tenant = walk.tenant
+                    )), 0) AS bigint) FROM running_at n) END AS concurrency_room,
+                CASE WHEN t.tenant_rate_count IS NOT NULL AND {stage} <> {Stage.RESUMING:d} THEN t.tenant_rate_count - (
+                    SELECT CAST(coalesce(sum((SELECT sum(count) {in_window})), 0) AS bigint) FROM all_names n
+                ) END AS rate_room
+            FROM rules t CROSS JOIN walk WHERE walk.tenant IS NOT NULL AND ({high} IS NULL OR walk.tenant < {high})
+            LIMIT {2**62} OFFSET 0
+        ) counted WHERE weight > 0 AND coalesce(concurrency_room, 1) > 0 AND coalesce(rate_room, 1) > 0"""
+
+
+def tenant_rate_frees_at(train: str, now: str) -> str:
+    """The earliest time at which any tenant's rate can have more room."""
+    return f"""
+        SELECT min(n.tenant_rate_seconds + (
+            SELECT min(at) FROM shunter_tenant_starts WHERE train = n.name AND at > {now} - n.tenant_rate_seconds))
+        FROM ({_names_of(train)}) n WHERE n.tenant_rate_count IS NOT NULL"""

@@ -20,6 +20,10 @@ class Queue(ABC):
     async def exchange(self, verdicts: Sequence[Verdict], demand: Demand | None) -> Exchange:
         """In one commit: apply the verdicts, let the next job of each freed subject go, and claim."""
 
+    @abstractmethod
+    async def settle_in(self, link: Link, verdicts: Sequence[Verdict]) -> Exchange:
+        """Like `exchange` with no demand, but as part of the link's open transaction."""
+
     async def vacuum(self) -> None:  # noqa: B027
         """Give back the room of the queue's dead rows."""
 

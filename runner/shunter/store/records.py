@@ -12,19 +12,24 @@ from shunter.core.jobs import MAX_PRIORITY
 
 RUN_NOW_PRIORITY = MAX_PRIORITY + 1
 SUSPECT_AFTER_LOSSES = 2
+NEVER = 1e18  # when a job is due that waits with no timeout
+# A queue row's tenant is never NULL. Neither of these is a valid tenant's name.
+NO_TENANT = ""
+TENANT_NOT_COPIED = " "  # in a row that 0.1.0 wrote, until it is given its principal
 
 
 class Stage(IntEnum):
     """Where a job stands in the queue. Callers see the coarser `State`."""
 
     STAGED = 0  # its deferring hook is running
-    FUTURE = 1  # not yet due
+    FUTURE = 1  # not yet due or, with a `wait_kind`, waiting until it is woken or its time comes
     READY = 2
     PARKED = 3  # due, but behind another job of its subject
     SUSPECT = 4  # due, and may be what kills its workers
     RUNNING = 5
     HELD = 6  # failed, and keeping its subject until an operator decides
     UNREADABLE = 7  # due, and left for a worker that has the input model which accepted it
+    RESUMING = 8  # its wait is over, and it goes on with the same attempt
 
 
 class Origin(StrEnum):
@@ -46,6 +51,8 @@ class Action(StrEnum):
     # The same, for a job whose train was never called, so that the attempt does not count.
     UNCLAIMED = "unclaimed"
     UNREADABLE = "unreadable"
+    # The same, for a job that waits. Its attempt goes on when it resumes.
+    SUSPENDED = "suspended"
     # The job leaves the queue with no new outcome.
     FREED = "freed"  # a held job lets its subject go
     DISCARDED = "discarded"  # as if it had never been enqueued
@@ -53,7 +60,8 @@ class Action(StrEnum):
 
 ENDS = frozenset({Action.SUCCEEDED, Action.FAILED, Action.CANCELLED})
 UNSTARTED = frozenset({Action.UNCLAIMED, Action.UNREADABLE})
-RETURNS = frozenset({Action.RETRIED, Action.LOST, Action.RELEASED, *UNSTARTED})
+ATTEMPT_ENDS = frozenset({Action.RETRIED, Action.LOST, Action.RELEASED})
+RETURNS = frozenset({*ATTEMPT_ENDS, *UNSTARTED, Action.SUSPENDED})
 
 
 class NewJob(NamedTuple):
@@ -75,6 +83,13 @@ class NewJob(NamedTuple):
     worker: str | None = None  # of a direct run, which is written as RUNNING
     seq: int | None = None  # an age that was reserved beforehand
     model: int | None = None  # the fingerprint of the input model that accepted it
+    tenant: str | None = None
+    expires_in: float | None = None  # counted from when it is due
+    awaited_by: int | None = None  # the wait of its parent that it belongs to
+    origin_id: UUID | None = None  # of a resumed job: the first job of its chain
+    debounce_key: bytes | None = None
+    debounce_longest: float | None = None
+    max_queued: int | None = None  # it is refused if its tenant has so many unstarted jobs of the train
 
 
 class Claimed(NamedTuple):
@@ -95,6 +110,10 @@ class Claimed(NamedTuple):
     rank: int = 0
     model: int | None = None
     created_at: float = 0
+    tenant: str = NO_TENANT
+    expires_at: float | None = None
+    ran_for: float | None = None  # only if it resumes after a wait: how long this attempt has run so far
+    origin_id: UUID | None = None
 
 
 class Verdict(NamedTuple):
@@ -118,6 +137,12 @@ class Verdict(NamedTuple):
     error_text: str | None = None
     error_traceback: str | None = None
     due_in: float = 0.0
+    cancel_reason: str | None = None
+    superseded_by: UUID | None = None
+    wait_kind: str | None = None  # this and the rest are for SUSPENDED
+    wait_name: str | None = None
+    wait_until: float | None = None
+    ran_for: float | None = None
 
 
 class Demand(NamedTuple):

@@ -20,6 +20,7 @@ from sqlalchemy import (
 
 from shunter.store.fragments import BLOCK_OF_JOB, IN_LINE, IS_FUTURE, IS_UNREADABLE, PRIORITY_OF_RANK
 from shunter.store.qualifying import OWN_SCHEMA
+from shunter.store.records import TENANT_NOT_COPIED
 
 metadata = MetaData(schema=OWN_SCHEMA)
 
@@ -63,6 +64,9 @@ jobs = Table(
     Column("traceparent", Text),
     _required("input", LargeBinary),
     Column("model", BigInteger),  # the fingerprint of the input model that accepted it; 0.1.0 wrote none
+    Column("tenant", _NAME),
+    Column("origin_id", Uuid),  # of a resumed job: the first job of its chain
+    _index("shunter_jobs_tenant", "tenant", "seq", where="tenant IS NOT NULL"),
     Index("shunter_jobs_id", "id", unique=True),
     Index("shunter_jobs_train", "train", "seq"),
     Index("shunter_jobs_created", text(BLOCK_OF_JOB), "created_at"),
@@ -94,7 +98,23 @@ queue = Table(
     Column("bulk", Integer),  # the bytes of its input, if that is large
     Column("id", Uuid),  # the job's; a row that 0.1.0 wrote has none until it is claimed
     Column("model", BigInteger),  # the job's, once a worker has left it as unreadable
-    Index("shunter_queue_stage", "stage", "train", "rank"),
+    _required("tenant", _NAME, server_default=TENANT_NOT_COPIED),
+    Column("expires_at", Double),  # until it has started
+    Column("debounce_key", LargeBinary),
+    Column("debounce_until", Double),  # the latest that a job which supersedes it may be due
+    Column("cancel_reason", Text),  # goes with `cancel_requested`
+    Column("awaited_by", BigInteger),  # the wait of its parent that it belongs to
+    Column("has_children", Boolean),  # it has waited for some, so its end may have to cancel them
+    Column("woken", Boolean),  # since it was last claimed
+    # From a wait until the end of that attempt:
+    Column("wait_kind", Text),
+    Column("wait_name", Text),
+    Column("ran_for", Double),
+    Column("attempt_started_at", Double),  # `started_at` is that of the latest claim
+    Index("shunter_queue_lane", "stage", "train", text(PRIORITY_OF_RANK), "tenant", "rank"),
+    _index("shunter_queue_expiry", "expires_at", where="expires_at IS NOT NULL AND attempt = 0"),
+    _index("shunter_queue_debounce", "debounce_key", where="debounce_key IS NOT NULL AND attempt = 0"),
+    _index("shunter_queue_awaited", "awaited_by", where="awaited_by IS NOT NULL"),
     _index("shunter_queue_future", "due_at", where=IS_FUTURE),
     _index("shunter_queue_future_train", "train", text(PRIORITY_OF_RANK), "due_at", where=IS_FUTURE),
     _index("shunter_queue_future_subject", "subject_key", "due_at", where=f"subject_key IS NOT NULL AND {IS_FUTURE}"),
@@ -116,6 +136,8 @@ outcomes = Table(
     _required("state", _NAME),
     Column("requeued_as", Uuid),
     Column("output", LargeBinary),
+    Column("cancel_reason", Text),  # 0.1.0 wrote none
+    Column("superseded_by", Uuid),
     Index("shunter_outcomes_retention", "state", "closed_at"),
     _index("shunter_outcomes_state", "state", "seq", where="state <> 'succeeded'"),
     _index("shunter_outcomes_train", "train", "state", "seq", where="state <> 'succeeded'"),
@@ -178,6 +200,9 @@ trains = Table(
     _required("has_on_end", Boolean),
     Column("max_running", Integer),  # the option `concurrency`
     Column("renamed_to", _NAME),  # of an alias: the train's own name
+    Column("tenant_max_running", Integer),
+    Column("tenant_rate_count", Integer),
+    Column("tenant_rate_seconds", Double),
 )
 
 # When each version of a train's input model last accepted a job.
@@ -187,6 +212,31 @@ models = Table(
 
 # How many jobs of a rate-limited train each claim started.
 starts = Table("shunter_starts", metadata, _key("train", _NAME), _key("at", Double), _required("count", Integer))
+
+# The same for each tenant of a train that has a `tenant_rate`.
+tenant_starts = Table(
+    "shunter_tenant_starts",
+    metadata,
+    _key("train", _NAME),
+    _key("tenant", _NAME),
+    _key("at", Double),
+    _required("count", Integer),
+    Index("shunter_tenant_starts_at", "train", "at"),
+)
+
+# Only the tenants that an operator has given settings.
+tenants = Table(
+    "shunter_tenants", metadata, _key("name", _NAME), _required("weight", Integer), _required("paused", Boolean)
+)
+
+# Jobs that have left the queue, and whose parent's wait or own children have yet to learn of it.
+flow_ends = Table(
+    "shunter_flow_ends",
+    metadata,
+    _key("seq", _SEQ),
+    Column("awaited_by", BigInteger),
+    _required("has_children", Boolean),
+)
 
 # The running processes. One that takes no queued work has no trains, and needs its lease for direct runs.
 workers = Table(

@@ -33,5 +33,7 @@ async def put_back_in_line(database: Database, left: LeftJobs, after_rank: int) 
     batch = select(queue.c.seq).where(text(IS_UNREADABLE), queue.c.train == left.train, queue.c.model == left.model)
     batch = batch.where(queue.c.rank > after_rank).order_by(queue.c.rank).limit(MADE_DUE_AT_ONCE)
     moving = update(queue).where(queue.c.seq.in_(batch.with_for_update(key_share=True, skip_locked=True)))
-    moved = await database.write(moving.values(stage=literal_column(due_stage("losses"))).returning(queue.c.rank))
+    moved = await database.write(
+        moving.values(stage=literal_column(due_stage("losses", "wait_kind"))).returning(queue.c.rank)
+    )
     return max((row.rank for row in moved), default=None)

@@ -16,7 +16,7 @@ from shunter.worker.unreadable import LeftForAnotherModel
 log = logging.getLogger("shunter.worker")
 
 _LOST = Failure(ErrorCode.WORKER_LOST, "The worker that ran the job was lost.", final=True)
-_SUCCEEDED, _NO_ERROR = (int(Stage.RUNNING), str(Action.SUCCEEDED)), (None, None, None, None, None, 0.0)
+_SUCCEEDED, _NO_ERROR = (int(Stage.RUNNING), str(Action.SUCCEEDED)), tuple(Verdict._field_defaults.values())[1:]
 _MOST_LOSSES = 10  # for a job that never gets a worker to itself
 _REDELIVERY = Backoff(first=0.5, longest=15)
 

@@ -9,7 +9,7 @@ full search, which is made within a second, and at once if the floor leaves a sl
 import time
 from collections.abc import Sequence
 
-from shunter.store.records import Claimed
+from shunter.store.records import Claimed, Stage
 
 _SLOW_SEARCH = 0.002
 _SLOW_SEARCHES_IN_A_ROW = 3  # a single one may be the server's scheduler
@@ -20,13 +20,15 @@ _LONGEST_SKIP = 1.0
 
 class Floors:
     def __init__(self) -> None:
-        self._ranks: dict[str, int] = {}
+        self._places: dict[str, tuple[int, str, int]] = {}
         self._jobs = self._slow_searches = 0
         self._used_until = 0.0
 
-    def of(self, trains: Sequence[str]) -> list[int | None] | None:
-        """None when the claim should search from the start."""
-        return [self._ranks.get(train) for train in trains] if time.monotonic() < self._used_until else None
+    def current(self) -> list[tuple[str, int, tuple[int, str, int], int]] | None:
+        """As the type `shunter_share`. None when the claim should search from the start."""
+        if time.monotonic() >= self._used_until:
+            return None
+        return [(train, Stage.READY, place, 0) for train, place in self._places.items()]
 
     def note(self, claimed: Sequence[Claimed], full_search_time: float | None) -> None:
         self._jobs += len(claimed)
@@ -36,7 +38,8 @@ class Floors:
                 skip = min(_SKIPPED_PER_SECOND_OF_SEARCH * full_search_time, _LONGEST_SKIP)
                 self._used_until = time.monotonic() + skip
         if self._slow_searches:
-            self._ranks.update((job.train, job.rank) for job in claimed)
+            for train, job in {job.train: job for job in claimed}.items():
+                self._places[train] = (job.rank >> 56, job.tenant, job.rank)
 
     def drop(self) -> None:
         self._used_until = 0.0

@@ -24,6 +24,7 @@ class PostgresQueue(Queue):
         self._general = general
         self._schema = schema
         self._floors = Floors()
+        self._turns: object = None  # whose turn it is among each train's tenants, as the last claim left it
         # Behind a pooler the session has no such limit, so each statement outside a transaction sets it.
         self._limit_waits = f"set_config('lock_timeout', '{lock_timeout(hot.timeout or 0)}', true)"
 
@@ -48,21 +49,28 @@ class PostgresQueue(Queue):
         return await self._exchange(verdicts, demand)
 
     async def _exchange(self, verdicts: Sequence[Verdict], demand: Demand | None) -> Exchange:
-        floors = self._floors.of(demand.trains) if demand and demand.slots else None
+        floors = self._floors.current() if demand and demand.slots else None
         async with self._hot.borrow() as link:
-            stale, overruled, claimed, due_in, arrived, search_time = await link.driver.fetchrow(
+            turns, stale, overruled, claimed, due_in, arrived, search_time = await link.driver.fetchrow(
                 self._call_exchange,
                 verdicts,
                 *(demand or (None, None, 0, False, (), ())),
                 floors,
+                self._turns,
             )
         jobs = [tuple.__new__(Claimed, job) for job in claimed or ()]
         if demand and demand.slots:
+            self._turns = turns and [tuple(turn) for turn in turns]
             self._floors.note(jobs, None if floors else search_time)
             if floors and len(jobs) < demand.slots:
                 self._floors.drop()
                 due_in = 0
         return Exchange(stale or (), overruled or (), jobs, due_in, arrived or ())
+
+    async def settle_in(self, link: Link, verdicts: Sequence[Verdict]) -> Exchange:
+        call = f"{self.routine('settle_and_claim')}($1, NULL, NULL, 0, NULL, NULL, NULL, NULL)"
+        stale, overruled = await link.driver.fetchrow(f"SELECT stale, overruled FROM {call}", verdicts)
+        return Exchange(stale or (), overruled or (), (), None)
 
     async def vacuum(self) -> None:
         async with self._general.borrow(long_running=True) as link:
@@ -87,7 +95,8 @@ class PostgresQueue(Queue):
     @cached_property
     def _call_exchange(self) -> str:
         last = f"CASE WHEN {self._limit_waits} IS NULL THEN 0::float8 END"
-        return f"CALL {self.routine('exchange')}($1, $2, $3, $4, $5, $6, $7, $8, NULL, NULL, NULL, NULL, NULL, {last})"
+        arguments = f"$1, $2, $3, $4, $5, $6, $7, $8, $9, NULL, NULL, NULL, NULL, NULL, {last}"
+        return f"CALL {self.routine('exchange')}({arguments})"
 
     @cached_property
     def _quoted_schema(self) -> str:

@@ -2,13 +2,13 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cache
 from importlib.resources import files
 from inspect import isfunction
 
 from shunter.store import fragments
-from shunter.store.records import ENDS, RETURNS, UNSTARTED, Stage
+from shunter.store.records import Stage
 
 SCHEMA_LOCK = 0x5348554E_54455202  # "SHUNTER", then a number
 
@@ -21,6 +21,8 @@ _PINNED = (
 )
 _FENCE = """q.seq = v.seq AND (q.id = v.id OR q.id IS NULL) AND q.attempt = v.attempt
     AND q.stage + 0 = v.stage AND (v.claimed_at IS NULL OR q.started_at = v.claimed_at)"""
+_IN_SHARE = f"""stage = share.stage AND train = share.name AND {fragments.PRIORITY_OF_RANK} = (share.head).priority
+    AND tenant = (share.head).tenant AND rank >= (share.head).rank"""
 
 
 class _Call:
@@ -31,10 +33,6 @@ class _Call:
 
     def __getitem__(self, arguments: str) -> str:
         return self._fragment(*arguments.split(","))
-
-
-def _listed(actions: Iterable[str]) -> str:
-    return "(" + ", ".join(f"'{action}'" for action in sorted(actions)) + ")"
 
 
 def versioned(name: str) -> str:
@@ -65,11 +63,9 @@ def _unversioned_source() -> str:
     return template.format(
         **{stage.name: stage.value for stage in Stage},
         **{name: _Call(value) if isfunction(value) else value for name, value in shared.items()},
-        UNSTARTED=_listed(UNSTARTED),
-        ENDS=_listed(ENDS),
-        RETURNS=_listed(RETURNS),
         ERROR="error_code, error_message, error_type, error_text, error_traceback",
         FENCE=_FENCE,
+        IN_SHARE=_IN_SHARE,
         HASH_JOINS=f"{_PINNED} SET enable_nestloop = off",
         INDEX_LOOKUPS=f"{_PINNED} SET enable_hashjoin = off",
     )

@@ -5,14 +5,14 @@ from uuid import UUID
 from aiosqlite import Connection
 
 from shunter.store.fragments import SMALL_INPUT_BYTES
-from shunter.store.records import RUN_NOW_PRIORITY, NewJob, Stage
+from shunter.store.records import NO_TENANT, RUN_NOW_PRIORITY, NewJob, Stage
 from shunter.store.sqlite.padding import padded
 from shunter.store.sqlite.statements import fetch, insert_rows
 
 _JOBS = """shunter_jobs (seq, id, created_at, scheduled_at, priority, train, origin, principal, roles, subject_key,
-    idempotency_key, parent_id, requeued_from, traceparent, input, model)"""
-QUEUE = """shunter_queue (seq, rank, due_at, started_at, attempt, failures, losses, stage, holds, cancel_requested,
-    direct, train, subject_key, worker, bulk, id)"""
+    idempotency_key, parent_id, requeued_from, traceparent, input, model, tenant, origin_id)"""
+_QUEUE = """shunter_queue (seq, rank, due_at, started_at, attempt, failures, losses, stage, holds, cancel_requested,
+    direct, train, subject_key, worker, bulk, id, tenant, expires_at, awaited_by, debounce_key, debounce_until)"""
 
 
 async def reserve_seqs(driver: Connection, count: int) -> range:
@@ -45,14 +45,16 @@ async def insert(driver: Connection, batch: Sequence[NewJob]) -> list[int | None
         job_rows.append((
             seq, job.id.hex, now, due_at, job.priority, job.train, job.origin, job.principal, job.roles,
             job.subject_key, job.idempotency_key, _hex(job.parent_id), _hex(job.requeued_from), job.traceparent,
-            job.input, job.model,
+            job.input, job.model, job.tenant, _hex(job.origin_id),
         ))  # fmt: skip
         queue_rows.append((
             seq, rank, max(due_at, now), now if direct else None, direct, 0, 0, stage, False, False,
             direct, job.train, job.subject_key, job.worker, size if size > SMALL_INPUT_BYTES else None, job.id.hex,
+            job.tenant or NO_TENANT, _after(max(due_at, now), job.expires_in), job.awaited_by, job.debounce_key,
+            _after(now, job.debounce_longest),
         ))  # fmt: skip
     await insert_rows(driver, _JOBS, job_rows)
-    await insert_rows(driver, QUEUE, queue_rows)
+    await insert_rows(driver, _QUEUE, queue_rows)
     return seqs
 
 
@@ -62,6 +64,10 @@ async def _taken_keys(driver: Connection, keys: Sequence[bytes]) -> set[bytes]:
     keys = padded(keys)
     statement = f"SELECT idempotency_key FROM shunter_jobs WHERE idempotency_key IN ({','.join('?' * len(keys))})"
     return {key for (key,) in await fetch(driver, statement, *keys)}
+
+
+def _after(moment: float, seconds: float | None) -> float | None:
+    return None if seconds is None else moment + seconds
 
 
 def _hex(value: UUID | None) -> str | None:

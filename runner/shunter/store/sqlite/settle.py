@@ -1,31 +1,34 @@
+"""Applies verdicts, inside the writer's transaction."""
+
 import time
 from collections.abc import Sequence
+from typing import Any
 
 from aiosqlite import Connection
 
-from shunter.store.fragments import due_stage, head_of
-from shunter.store.records import ENDS, RETURNS, UNSTARTED, Action, Stage, Verdict
-from shunter.store.sqlite.insert import QUEUE
+from shunter.store.fragments import RETURN_TO_QUEUE, head_of
+from shunter.store.records import ATTEMPT_ENDS, ENDS, RETURNS, UNSTARTED, Action, Stage, Verdict
 from shunter.store.sqlite.statements import AMONG, fetch, fetch_packed, insert_rows, listed
 
 _ERROR = "error_code, error_message, error_type, error_text, error_traceback"
-_OUTCOMES = (
-    f"shunter_outcomes (seq, train, state, attempt, started_at, finished_at, closed_at, worker, output, {_ERROR})"
-)
+_OUTCOMES = f"""shunter_outcomes (seq, train, state, attempt, started_at, finished_at, closed_at, worker, output,
+    {_ERROR}, cancel_reason, superseded_by)"""
 _ATTEMPTS = f"shunter_attempts (seq, attempt, action, started_at, finished_at, worker, {_ERROR})"
 _ROWS = f"""
     SELECT json_group_array(json_array(q.seq, q.id, q.attempt, q.stage, printf('%.6f', q.started_at),
-        q.cancel_requested, q.worker, q.subject_key, q.rank, q.holds AND t.holds_on_failure, t.has_on_end))
+        CASE WHEN q.wait_kind IS NOT NULL THEN printf('%.6f', q.attempt_started_at) END, q.cancel_requested,
+        q.cancel_reason, q.worker, q.subject_key, q.holds AND t.holds_on_failure, t.has_on_end, q.awaited_by,
+        q.has_children))
     FROM shunter_queue q LEFT JOIN shunter_trains t ON t.name = q.train WHERE q.seq {AMONG}"""
 _RETURN = f"""
-    UPDATE shunter_queue SET due_at = :now + :due_in, failures = failures + :retried, losses = losses + :lost,
-        stage = CASE WHEN :due_in > 0 THEN {Stage.FUTURE:d} ELSE {due_stage("losses + :lost")} END
-    WHERE seq = :seq"""
-_RETURN_UNSTARTED = f"""
-    UPDATE shunter_queue SET attempt = attempt - 1, started_at = CASE WHEN attempt > 1 THEN started_at END,
-        stage = CASE WHEN :unreadable THEN {Stage.UNREADABLE:d} ELSE {due_stage("losses")} END,
-        model = CASE WHEN :unreadable THEN (SELECT model FROM shunter_jobs WHERE seq = :seq) END
-    WHERE seq = :seq"""
+    UPDATE shunter_queue AS q SET {RETURN_TO_QUEUE}
+    FROM (SELECT ? AS now, ? AS action, ? AS due_in, ? AS wait_kind, ? AS wait_name, ? AS wait_until, ? AS ran_for,
+        NULL AS cancel_reason) v
+    WHERE q.seq = ?"""
+_HOLD = f"""
+    UPDATE shunter_queue SET stage = {Stage.HELD:d}, cancel_requested = false, started_at = NULL, worker = NULL,
+        awaited_by = NULL, has_children = NULL, wait_kind = NULL, wait_name = NULL, attempt_started_at = NULL
+    WHERE seq {AMONG}"""
 _UNPARK = f"""
     UPDATE shunter_queue SET stage = {Stage.READY:d}
     WHERE seq IN (SELECT {head_of("subject.value")} FROM json_each(?) subject) AND stage + 0 = {Stage.PARKED:d}"""
@@ -33,70 +36,83 @@ _UNPARK = f"""
 
 async def settle(driver: Connection, verdicts: Sequence[Verdict]) -> tuple[list[int], list[int]]:
     """Gives the verdicts that were stale, and those that a cancellation overruled."""
-    now = time.time()
-    rows = {row[0]: row[1:] for row in await fetch_packed(driver, _ROWS, listed(v.seq for v in verdicts))}
-    stale, overruled, gone, discarded, never_accepted, subjects = [], [], [], [], [], set()
-    returns, unstarted, attempts, outcomes, owed, held = [], [], [], [], [], []
+    rows = {row[0]: row for row in await fetch_packed(driver, _ROWS, listed(v.seq for v in verdicts))}
+    changes = _Changes()
+    for verdict in verdicts:
+        if (row := rows.get(verdict.seq)) and _passes_fence(verdict, row):
+            changes.add(verdict, row)
+        else:
+            changes.stale.append(verdict.seq)
+    await changes.write(driver)
+    return changes.stale, changes.overruled
 
-    for seq, job_id, train, attempt, claimed_at, stage, action, output, *error, due_in in verdicts:
-        row = rows.get(seq)
-        if row is None or row[0] not in (job_id and job_id.hex, None) or row[1] != attempt or row[2] != stage:
-            stale.append(seq)
-            continue
-        started_at = float(row[3]) or None
-        if claimed_at is not None and round(claimed_at, 6) != started_at:
-            stale.append(seq)
-            continue
-        cancel_requested, worker, subject_key, rank, holds_on_failure, has_on_end = row[4:]
-        if action in RETURNS:
-            if cancel_requested:
-                if action in UNSTARTED:
-                    attempt, started_at = attempt - 1, started_at if attempt > 1 else None
-                overruled.append(seq)
+
+def _passes_fence(verdict: Verdict, row: list[Any]) -> bool:
+    _, job_id, _, attempt, claimed_at, stage = verdict[:6]
+    same_claim = claimed_at is None or round(claimed_at, 6) == float(row[4])
+    return same_claim and row[1] in (job_id and job_id.hex, None) and row[2] == attempt and row[3] == stage
+
+
+class _Changes:
+    def __init__(self) -> None:
+        self.stale, self.overruled = list[int](), list[int]()
+        self._now = time.time()
+        self._gone, self._held, self._discarded, self._never_accepted = (list[int]() for _ in range(4))
+        self._returns, self._attempts, self._outcomes, self._owed, self._in_flows = (list[Any]() for _ in range(5))
+        self._subjects: set[str] = set()
+
+    def add(self, verdict: Verdict, row: list[Any]) -> None:
+        seq, _, attempt, stage, claimed_at, resumed_from, cancel_requested, reason, worker, subject_key = row[:10]
+        holds_on_failure, has_on_end, awaited_by, has_children = row[10:]
+        action, error, now = verdict.action, verdict[8:13], self._now
+        started_at = float(resumed_from or claimed_at) or None
+        if action != Action.SUCCEEDED:
+            if action in RETURNS and not cancel_requested:
+                self._returns.append((now, action, verdict.due_in, *verdict[-4:], seq))
+                if action in ATTEMPT_ENDS:
+                    self._attempts.append((seq, attempt, action, started_at, now, worker, *error))
+                return
+            never_ran = action in UNSTARTED or verdict.cancel_reason == "expired"
+            if never_ran and stage == Stage.RUNNING and not resumed_from:
+                attempt, started_at = attempt - 1, started_at if attempt > 1 else None
+            if action in RETURNS:
+                self.overruled.append(seq)
                 action = Action.CANCELLED
-            elif action in UNSTARTED:
-                unstarted.append({"seq": seq, "unreadable": action == Action.UNREADABLE})
-                continue
-            else:
-                retried, lost = action == Action.RETRIED, action == Action.LOST
-                returns.append({"seq": seq, "now": now, "due_in": due_in, "retried": retried, "lost": lost})
-                attempts.append((seq, attempt, action, started_at, now, worker, *error))
-                continue
-        gone.append(seq)
-        if subject_key is not None:
-            subjects.add(subject_key)
-        if stage == Stage.STAGED:
-            never_accepted.append(seq)
-        if action in ENDS:
-            failed = action == Action.FAILED
-            outcomes.append(
-                (seq, train, action, attempt, started_at, now, None if failed else now, worker, output, *error)
-            )
-            if has_on_end:
-                owed.append((seq, train, now, 0))
-            if failed and holds_on_failure:
-                held.append((
-                    seq, rank, now, None, attempt, 0, 0, Stage.HELD, True, False, False, train, subject_key, None, None,
-                    row[0],
-                ))  # fmt: skip
-        elif action == Action.DISCARDED:
-            discarded.append(seq)
+            if stage == Stage.STAGED:
+                self._never_accepted.append(seq)
+            if action == Action.DISCARDED:
+                self._discarded.append(seq)
 
-    if returns:
-        await driver.executemany(_RETURN, returns)
-    if unstarted:
-        await driver.executemany(_RETURN_UNSTARTED, unstarted)
-    for statement, seqs in (
-        (f"DELETE FROM shunter_queue WHERE seq {AMONG}", gone),
-        (f"DELETE FROM shunter_jobs WHERE seq {AMONG}", discarded),
-        (f"UPDATE shunter_jobs SET idempotency_key = NULL WHERE seq {AMONG}", never_accepted),
-    ):
-        if seqs:
-            await fetch(driver, statement, listed(seqs))
-    await insert_rows(driver, _ATTEMPTS, attempts)
-    await insert_rows(driver, _OUTCOMES, outcomes)
-    await insert_rows(driver, "shunter_endings (seq, train, due_at, tries)", owed)
-    await insert_rows(driver, QUEUE, held)
-    if subjects:
-        await fetch(driver, _UNPARK, listed(subjects))
-    return stale, overruled
+        holds = action == Action.FAILED and holds_on_failure
+        (self._held if holds else self._gone).append(seq)
+        if subject_key is not None:
+            self._subjects.add(subject_key)
+        if awaited_by is not None or has_children:
+            self._in_flows.append((seq, awaited_by, bool(has_children)))
+        if action in ENDS:
+            # It is the parent that gets requeued, so a child that it waits for is no dead letter.
+            is_dead_letter = action == Action.FAILED and (awaited_by is None or holds)
+            reason = reason or verdict.cancel_reason or "requested" if action == Action.CANCELLED else None
+            self._outcomes.append((
+                seq, verdict.train, action, attempt, started_at, now, None if is_dead_letter else now, worker,
+                verdict.output, *error, reason, verdict.superseded_by and verdict.superseded_by.hex,
+            ))  # fmt: skip
+            if has_on_end:
+                self._owed.append((seq, verdict.train, now, 0))
+
+    async def write(self, driver: Connection) -> None:
+        if self._returns:
+            await driver.executemany(_RETURN, self._returns)
+        for statement, values in (
+            (f"DELETE FROM shunter_queue WHERE seq {AMONG}", self._gone),
+            (_HOLD, self._held),
+            (f"DELETE FROM shunter_jobs WHERE seq {AMONG}", self._discarded),
+            (f"UPDATE shunter_jobs SET idempotency_key = NULL WHERE seq {AMONG}", self._never_accepted),
+            (_UNPARK, self._subjects),
+        ):
+            if values:
+                await fetch(driver, statement, listed(values))
+        await insert_rows(driver, _ATTEMPTS, self._attempts)
+        await insert_rows(driver, _OUTCOMES, self._outcomes)
+        await insert_rows(driver, "shunter_endings (seq, train, due_at, tries)", self._owed)
+        await insert_rows(driver, "shunter_flow_ends (seq, awaited_by, has_children)", self._in_flows)

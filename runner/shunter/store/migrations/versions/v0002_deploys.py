@@ -1,4 +1,4 @@
-"""From 0.1.0 to 0.2.0. It rewrites no row of a large table, so a live queue stops only while three indexes are built.
+"""From 0.1.0 to 0.2.0. It rewrites no row of a large table, so a live queue stops only while indexes are built.
 
 A 0.1.0 process that is still running can go on enqueuing and storing results, but can no longer claim or prune.
 """
@@ -11,6 +11,7 @@ from alembic import op
 revision = "0002"
 down_revision = "0001"
 
+SEQ = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 NAME = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
 _HISTORY = ("shunter_jobs", "shunter_attempts", "shunter_junctions", "shunter_progress")
@@ -23,8 +24,9 @@ _LOCK_TABLES = """DO $$ BEGIN
     PERFORM set_config('lock_timeout', '60', true);
     LOOP
         BEGIN
-            LOCK TABLE shunter_jobs, shunter_trains, shunter_queue, shunter_junctions, shunter_workers;
-            LOCK TABLE shunter_outcomes, shunter_attempts, shunter_progress IN SHARE ROW EXCLUSIVE MODE;
+            LOCK TABLE shunter_jobs, shunter_trains, shunter_queue, shunter_outcomes;
+            LOCK TABLE shunter_junctions, shunter_workers;
+            LOCK TABLE shunter_attempts, shunter_progress IN SHARE ROW EXCLUSIVE MODE;
             EXIT;
         EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
             PERFORM pg_sleep(random() / 5);
@@ -56,27 +58,61 @@ def upgrade() -> None:
 
 
 def _add_columns() -> None:
-    op.add_column("shunter_jobs", sa.Column("model", sa.BigInteger()))
-    op.add_column("shunter_queue", sa.Column("id", sa.Uuid()))
-    op.add_column("shunter_queue", sa.Column("model", sa.BigInteger()))
-    op.add_column("shunter_junctions", sa.Column("digest", sa.LargeBinary()))
-    op.add_column("shunter_trains", sa.Column("max_running", sa.Integer()))
-    op.add_column("shunter_trains", sa.Column("renamed_to", NAME))
-    op.add_column("shunter_workers", sa.Column("release", sa.Text()))
-    op.add_column("shunter_workers", sa.Column("declared", sa.Text()))
+    added: dict[str, dict[str, Any]] = {
+        "jobs": {"model": sa.BigInteger, "tenant": NAME, "origin_id": sa.Uuid},
+        "queue": {
+            "id": sa.Uuid,
+            "model": sa.BigInteger,
+            "expires_at": sa.Double,
+            "debounce_key": sa.LargeBinary,
+            "debounce_until": sa.Double,
+            "cancel_reason": sa.Text,
+            "awaited_by": sa.BigInteger,
+            "has_children": sa.Boolean,
+            "woken": sa.Boolean,
+            "wait_kind": sa.Text,
+            "wait_name": sa.Text,
+            "ran_for": sa.Double,
+            "attempt_started_at": sa.Double,
+        },
+        "outcomes": {"cancel_reason": sa.Text, "superseded_by": sa.Uuid},
+        "junctions": {"digest": sa.LargeBinary},
+        "trains": {
+            "max_running": sa.Integer,
+            "renamed_to": NAME,
+            "tenant_max_running": sa.Integer,
+            "tenant_rate_count": sa.Integer,
+            "tenant_rate_seconds": sa.Double,
+        },
+        "workers": {"release": sa.Text, "declared": sa.Text},
+    }
+    op.add_column("shunter_queue", sa.Column("tenant", NAME, nullable=False, server_default=" "))
+    for table, columns in added.items():
+        for name, kind in columns.items():
+            op.add_column(f"shunter_{table}", sa.Column(name, kind))
 
 
 def _add_indexes() -> None:
     _index_queue("future_train", ["train", sa.literal_column("(rank >> 56)"), "due_at"], "stage + 0 = 1")
     _index_queue("future_subject", ["subject_key", "due_at"], "subject_key IS NOT NULL AND stage + 0 = 1")
     _index_queue("unreadable", ["train", "model", "rank"], "stage + 0 = 7")
+    _index_queue("expiry", ["expires_at"], "expires_at IS NOT NULL AND attempt = 0")
+    _index_queue("debounce", ["debounce_key"], "debounce_key IS NOT NULL AND attempt = 0")
+    _index_queue("awaited", ["awaited_by"], "awaited_by IS NOT NULL")
+    _index(
+        "shunter_queue_lane", "shunter_queue", ["stage", "train", sa.literal_column("(rank >> 56)"), "tenant", "rank"]
+    )
+    op.drop_index("shunter_queue_stage")
+    _index("shunter_jobs_tenant", "shunter_jobs", ["tenant", "seq"], "tenant IS NOT NULL")
 
 
 def _index_queue(name: str, columns: list[Any], where: str) -> None:
-    condition = sa.text(where)
-    op.create_index(
-        f"shunter_queue_{name}", "shunter_queue", columns, postgresql_where=condition, sqlite_where=condition
-    )
+    _index(f"shunter_queue_{name}", "shunter_queue", columns, where)
+
+
+def _index(name: str, table: str, columns: list[Any], where: str | None = None, unique: bool = False) -> None:
+    condition = sa.text(where) if where else None
+    op.create_index(name, table, columns, unique=unique, postgresql_where=condition, sqlite_where=condition)
 
 
 def _add_tables() -> None:
@@ -85,6 +121,26 @@ def _add_tables() -> None:
         sa.Column("train", NAME, primary_key=True),
         sa.Column("model", sa.BigInteger(), primary_key=True, autoincrement=False),
         sa.Column("accepted_at", sa.Double(), nullable=False),
+    )
+    op.create_table(
+        "shunter_tenant_starts",
+        sa.Column("train", NAME, primary_key=True),
+        sa.Column("tenant", NAME, primary_key=True),
+        sa.Column("at", sa.Double(), primary_key=True),
+        sa.Column("count", sa.Integer(), nullable=False),
+    )
+    _index("shunter_tenant_starts_at", "shunter_tenant_starts", ["train", "at"])
+    op.create_table(
+        "shunter_tenants",
+        sa.Column("name", NAME, primary_key=True),
+        sa.Column("weight", sa.Integer(), nullable=False),
+        sa.Column("paused", sa.Boolean(), nullable=False),
+    )
+    op.create_table(
+        "shunter_flow_ends",
+        sa.Column("seq", SEQ, primary_key=True, autoincrement=False),
+        sa.Column("awaited_by", sa.BigInteger()),
+        sa.Column("has_children", sa.Boolean(), nullable=False),
     )
     op.create_table("shunter_compatibility", sa.Column("oldest_release", sa.Text(), primary_key=True))
     op.execute("INSERT INTO shunter_compatibility VALUES ('0.2.0')")

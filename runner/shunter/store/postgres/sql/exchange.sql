@@ -18,7 +18,7 @@ END $$;
 -- The planner's settings hold for every routine that this one calls.
 CREATE FUNCTION shunter_settle_and_claim(
     verdicts shunter_verdict[], claimant text, known text[], slots integer, takes_suspect boolean, models bigint[],
-    floors bigint[],
+    floors shunter_share[], INOUT turns shunter_turn[],
     OUT stale bigint[], OUT overruled bigint[], OUT claimed shunter_claimed[], OUT due_in float8, OUT search_time float8
 ) LANGUAGE plpgsql {INDEX_LOOKUPS} AS $$
 DECLARE
@@ -37,7 +37,8 @@ BEGIN
         END IF;
     END IF;
     IF slots > 0 THEN
-        claim := shunter_claim(claimant, known, models, floors, slots, takes_suspect);
+        claim := shunter_claim(claimant, known, models, floors, slots, takes_suspect, turns);
+        turns := claim.turns;
         claimed := claim.claimed;
         due_in := claim.due_in;
         search_time := claim.search_time;
@@ -47,7 +48,7 @@ END $$;
 -- A procedure, so that it commits before it sends anything, and a client that stalls holds no lock.
 CREATE PROCEDURE shunter_exchange(
     verdicts shunter_verdict[], claimant text, known text[], slots integer, takes_suspect boolean,
-    arrivals shunter_new_job[], models bigint[], floors bigint[],
+    arrivals shunter_new_job[], models bigint[], floors shunter_share[], INOUT turns shunter_turn[],
     INOUT stale bigint[], INOUT overruled bigint[], INOUT claimed shunter_claimed[], INOUT due_in float8,
     INOUT arrived bigint[], INOUT search_time float8
 ) LANGUAGE plpgsql AS $$
@@ -57,7 +58,8 @@ BEGIN
     IF cardinality(arrivals) > 0 THEN
         arrived := shunter_insert_jobs(arrivals);
     END IF;
-    result := shunter_settle_and_claim(verdicts, claimant, known, slots, takes_suspect, models, floors);
+    result := shunter_settle_and_claim(verdicts, claimant, known, slots, takes_suspect, models, floors, turns);
+    turns := result.turns;
     stale := result.stale;
     overruled := result.overruled;
     claimed := result.claimed;

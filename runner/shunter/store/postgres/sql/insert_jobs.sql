@@ -9,16 +9,17 @@ BEGIN
         FROM unnest(batch) WITH ORDINALITY j
     ), kept AS (
         INSERT INTO shunter_jobs (seq, id, created_at, scheduled_at, priority, train, origin, principal, roles,
-            subject_key, idempotency_key, parent_id, requeued_from, traceparent, input, model)
+            subject_key, idempotency_key, parent_id, requeued_from, traceparent, input, model, tenant, origin_id)
         SELECT age, id, moment, due_at, priority, train, origin, principal, roles,
-            subject_key, idempotency_key, parent_id, requeued_from, traceparent, input, model
+            subject_key, idempotency_key, parent_id, requeued_from, traceparent, input, model, tenant, origin_id
         FROM new
         ORDER BY idempotency_key, age  -- two replicas that write the same keys wait in one order, and cannot deadlock
         ON CONFLICT (idempotency_key) WHERE idempotency_key IS NOT NULL DO NOTHING
         RETURNING seq AS age
     ), queued AS (
         INSERT INTO shunter_queue (seq, rank, due_at, started_at, attempt, failures, losses, stage, holds,
-            cancel_requested, direct, train, subject_key, worker, bulk, id)
+            cancel_requested, direct, train, subject_key, worker, bulk, id, tenant, expires_at, awaited_by,
+            debounce_key, debounce_until)
         SELECT age, {rank[priority,age]}, greatest(due_at, moment), CASE WHEN stage = {RUNNING} THEN moment END,
             (stage = {RUNNING})::integer, 0, 0,
             CASE
@@ -29,7 +30,8 @@ BEGIN
                 ELSE {READY}
             END,
             false, false, stage = {RUNNING}, train, subject_key, worker,
-            CASE WHEN length(input) > {SMALL_INPUT_BYTES} THEN length(input) END, id
+            CASE WHEN length(input) > {SMALL_INPUT_BYTES} THEN length(input) END, id, coalesce(tenant, ''),
+            greatest(due_at, moment) + expires_in, awaited_by, debounce_key, moment + debounce_longest
         FROM new JOIN kept USING (age)
         WINDOW subject AS (PARTITION BY subject_key COLLATE "C", stage, due_at > moment ORDER BY priority DESC, age)
     )

@@ -1,53 +1,55 @@
--- Gives the lanes the room that `concurrency` and `rate` leave, and drops those that have none.
+-- Takes the locks of the limited trains that have room, and drops the lanes of the other limited trains.
 --
 -- A limit is exact because only the claim that holds the train's lock may start its jobs, and it counts them after it
 -- has taken the lock. A claim that cannot have the lock does not wait: it leaves the train and asks again shortly.
-CREATE FUNCTION shunter_apply_limits(
-    INOUT lanes shunter_lane[], limited text[], source smallint, moment float8, OUT ask_again_at float8
-) LANGUAGE plpgsql AS $$
+CREATE FUNCTION shunter_lock_limited(INOUT lanes shunter_lane[], now float8, OUT ask_again_at float8)
+LANGUAGE plpgsql AS $$
 DECLARE
+    source smallint;
+    limited text[];
     with_room text[];
     locked text[];
 BEGIN
-    SELECT array_agg(name) FILTER (WHERE least(concurrency_room, rate_room) > 0),
-        min(rate_frees_at) FILTER (WHERE rate_room <= 0)
-    INTO with_room, ask_again_at FROM ({lanes[source,moment,= ANY(limited)]} OFFSET 0) lane;
+    FOR source, limited IN SELECT stage, array_agg(name) FROM unnest(lanes) WHERE is_limited GROUP BY stage LOOP
+        SELECT array_agg(name) FILTER (WHERE least(concurrency_room, rate_room, 1) > 0),
+            least(ask_again_at, min(rate_frees_at) FILTER (WHERE rate_room <= 0))
+        INTO with_room, ask_again_at FROM ({lanes[source,now,= ANY(limited)]} OFFSET 0) lane;
 
-    locked := ARRAY(
-        SELECT name FROM shunter_trains WHERE name = ANY(with_room) AND CASE WHEN name = ANY(with_room)
-            THEN pg_try_advisory_xact_lock(tableoid::integer, hashtext(coalesce(renamed_to, name))) END);
-    IF cardinality(locked) < cardinality(with_room) THEN
-        ask_again_at := least(ask_again_at, moment + {SHORTLY});
-    END IF;
-
-    -- A train's names share its room, so only the one with the oldest job is served in this claim.
-    lanes := ARRAY(
-        WITH counted AS MATERIALIZED (
-            SELECT DISTINCT ON (real_name) name, least(concurrency_room, rate_room) AS room
-            FROM ({lanes[source,moment,= ANY(locked)]}) lane ORDER BY real_name, head
-        )
-        SELECT (name, lane.head, coalesce(counted.room, lane.room), 0)::shunter_lane
-        FROM unnest(lanes) WITH ORDINALITY lane LEFT JOIN counted USING (name)
-        WHERE counted.room > 0 OR name <> ALL(limited) ORDER BY ordinality);
+        locked := ARRAY(
+            SELECT name FROM shunter_trains WHERE name = ANY(with_room) AND CASE WHEN name = ANY(with_room)
+                THEN pg_try_advisory_xact_lock(tableoid::integer, hashtext(coalesce(renamed_to, name))) END);
+        IF cardinality(locked) < cardinality(with_room) THEN
+            ask_again_at := least(ask_again_at, now + {SHORTLY});
+        END IF;
+        lanes := ARRAY(SELECT lane FROM unnest(lanes) lane WHERE NOT is_limited OR stage <> source OR name = ANY(locked));
+    END LOOP;
 END $$;
 
--- Counts the claimed jobs against their trains' rates. Gives when to ask again, if any limit may have more room by then.
-CREATE FUNCTION shunter_record_starts(claimed shunter_claimed[], limited text[], moment float8) RETURNS float8
-LANGUAGE plpgsql AS $$
+-- Counts newly started jobs against the rates of their trains and tenants. Gives when a used-up rate has room again.
+CREATE FUNCTION shunter_record_starts(started shunter_claimed[], now float8) RETURNS float8 LANGUAGE plpgsql AS $$
 DECLARE
     ready constant smallint := {READY};
-    rated record;
+    rated shunter_trains;
+    ask_again_at float8;
 BEGIN
     FOR rated IN
-        SELECT t.name, t.rate_seconds, count(*) AS begun
-        FROM unnest(claimed) job JOIN shunter_trains t ON t.name = job.train AND t.rate_count IS NOT NULL GROUP BY t.name
+        SELECT * FROM shunter_trains WHERE name = ANY(ARRAY(SELECT DISTINCT train FROM unnest(started) WHERE ran_for IS NULL))
     LOOP
-        DELETE FROM shunter_starts WHERE train = rated.name AND at <= moment - rated.rate_seconds;
-        INSERT INTO shunter_starts (train, at, count) VALUES (rated.name, moment, rated.begun)
-        ON CONFLICT (train, at) DO UPDATE SET count = shunter_starts.count + excluded.count;
+        IF rated.rate_count IS NOT NULL THEN
+            DELETE FROM shunter_starts WHERE train = rated.name AND at <= now - rated.rate_seconds;
+            INSERT INTO shunter_starts (train, at, count)
+            SELECT rated.name, now, count(*) FROM unnest(started) WHERE train = rated.name AND ran_for IS NULL
+            ON CONFLICT (train, at) DO UPDATE SET count = shunter_starts.count + excluded.count;
+            ask_again_at := least(ask_again_at, (
+                SELECT rate_frees_at FROM ({lanes[ready,now,= rated.name]}) lane WHERE rate_room <= 0));
+        END IF;
+        IF rated.tenant_rate_count IS NOT NULL THEN
+            DELETE FROM shunter_tenant_starts WHERE train = rated.name AND at <= now - rated.tenant_rate_seconds;
+            INSERT INTO shunter_tenant_starts (train, tenant, at, count)
+            SELECT rated.name, tenant, now, count(*) FROM unnest(started)
+            WHERE train = rated.name AND ran_for IS NULL GROUP BY tenant
+            ON CONFLICT (train, tenant, at) DO UPDATE SET count = shunter_tenant_starts.count + excluded.count;
+        END IF;
     END LOOP;
-    RETURN (
-        SELECT min(CASE WHEN rate_room <= 0 THEN rate_frees_at
-            WHEN least(concurrency_room, rate_room) > 0 THEN moment + {SHORTLY} END)
-        FROM ({lanes[ready,moment,= ANY(limited)]} OFFSET 0) lane);
+    RETURN ask_again_at;
 END $$;

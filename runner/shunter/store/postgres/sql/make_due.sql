@@ -4,14 +4,14 @@ LANGUAGE plpgsql AS $$
 DECLARE
     earliest float8;
 BEGIN
-    UPDATE shunter_queue SET stage = {due_stage[losses]} WHERE seq = ANY(ARRAY(
+    UPDATE shunter_queue SET stage = {due_stage[losses,wait_kind]} WHERE seq = ANY(ARRAY(
         SELECT seq FROM shunter_queue WHERE {IS_FUTURE} AND due_at <= moment
         ORDER BY due_at LIMIT {MADE_DUE_AT_ONCE} FOR NO KEY UPDATE SKIP LOCKED));
     SELECT due_at INTO earliest FROM shunter_queue WHERE {IS_FUTURE} ORDER BY due_at LIMIT 1;
 
     -- When very many fall due together, those of other trains and priorities do not wait for them.
     IF earliest <= moment THEN
-        UPDATE shunter_queue SET stage = {due_stage[losses]} WHERE seq = ANY(ARRAY(
+        UPDATE shunter_queue SET stage = {due_stage[losses,wait_kind]} WHERE seq = ANY(ARRAY(
             SELECT due.seq FROM unnest(known) name, generate_series(0, {LOWEST_PRIORITY}) priority, LATERAL (
                 SELECT seq FROM shunter_queue
                 WHERE {IS_FUTURE} AND train = name AND {PRIORITY_OF_RANK} = priority AND due_at <= moment
@@ -25,7 +25,7 @@ END $$;
 CREATE FUNCTION shunter_take_back_unreadable(known text[], models bigint[], slots integer) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    UPDATE shunter_queue SET stage = {due_stage[losses]} WHERE seq = ANY(ARRAY(
+    UPDATE shunter_queue SET stage = {due_stage[losses,wait_kind]} WHERE seq = ANY(ARRAY(
         SELECT waiting.seq FROM unnest(known, models) own (name, model), LATERAL (
             SELECT seq FROM shunter_queue WHERE {IS_UNREADABLE} AND train = own.name AND model = own.model
             ORDER BY rank LIMIT slots FOR NO KEY UPDATE SKIP LOCKED

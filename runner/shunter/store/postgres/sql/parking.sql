@@ -3,8 +3,8 @@
 -- Parking takes a key-share lock on the head. The head's removal therefore either comes first, and the job is not
 -- parked, or waits for this commit, and then sees the parked job. Parking itself never waits for a lock.
 
--- Parks what it can of the first `span` jobs of each lane. False if that was fewer than `expected`, or if
--- a job has become ready: the claim should then be made again shortly.
+-- Parks what it can of each share's jobs, and of `span` more in all. False if that was fewer than `expected`, or if a
+-- job has become ready: the claim should then be made again shortly.
 CREATE FUNCTION shunter_park(shares shunter_share[], span integer, expected integer) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -15,9 +15,9 @@ BEGIN
     INTO parking, parked_heads
     FROM (
         SELECT q.seq, {head_of[q.subject_key]} AS head
-        FROM unnest(shares) lane, LATERAL (
-            SELECT seq, subject_key FROM shunter_queue WHERE stage = {READY} AND train = lane.name AND rank >= lane.head
-            ORDER BY rank LIMIT span
+        FROM unnest(shares) share, LATERAL (
+            SELECT seq, subject_key FROM shunter_queue WHERE {IN_SHARE} AND share.stage = {READY}
+            ORDER BY {IN_LANE_ORDER} LIMIT share.quota + span / cardinality(shares)
         ) q WHERE q.subject_key IS NOT NULL OFFSET 0
     ) seen, LATERAL (
         SELECT seq, stage FROM shunter_queue WHERE seq = seen.head AND seen.head <> seen.seq FOR KEY SHARE SKIP LOCKED

@@ -12,16 +12,17 @@ BEGIN
         WITH gone AS (
             DELETE FROM shunter_queue q USING unnest(verdicts) v
             WHERE {FENCE} AND (q.cancel_requested OR v.action NOT IN {RETURNS})
-            RETURNING v.*, q.worker, q.subject_key, q.attempt - (v.action IN {UNSTARTED})::integer AS attempts,
-                CASE WHEN v.action NOT IN {UNSTARTED} OR q.attempt > 1 THEN q.started_at END AS started_at,
+            RETURNING v.*, q.worker, q.subject_key, q.attempt - ({UNCOUNTED})::integer AS attempts,
+                CASE WHEN NOT ({UNCOUNTED}) OR q.attempt > 1 THEN coalesce(q.attempt_started_at, q.started_at) END AS started_at,
                 CASE WHEN v.action IN {ENDS} THEN v.action WHEN v.action IN {RETURNS} THEN 'cancelled' END AS state,
-                CASE WHEN v.action <> 'succeeded' OR v.train = ANY(ARRAY(SELECT name FROM shunter_trains WHERE has_on_end))
-                    THEN q END AS needs_more
+                coalesce(q.cancel_reason, v.cancel_reason, 'requested') AS reason,
+                CASE WHEN v.action <> 'succeeded' OR q.awaited_by IS NOT NULL OR q.has_children
+                    OR v.train = ANY(ARRAY(SELECT name FROM shunter_trains WHERE has_on_end)) THEN q END AS needs_more
         ), ended AS (
             INSERT INTO shunter_outcomes (seq, train, state, attempt, started_at, finished_at, closed_at, worker, output,
-                {ERROR})
+                {ERROR}, cancel_reason, superseded_by)
             SELECT seq, train, state, attempts, started_at, now, CASE WHEN state <> 'failed' THEN now END, worker, output,
-                {ERROR}
+                {ERROR}, CASE WHEN state = 'cancelled' THEN reason END, superseded_by
             FROM gone WHERE state IS NOT NULL
         )
         SELECT array_agg(seq) AS seqs, array_agg(seq) FILTER (WHERE action IN {RETURNS}) AS overruled,
@@ -51,21 +52,14 @@ DECLARE
     returned bigint[];
 BEGIN
     WITH back AS (
-        UPDATE shunter_queue q SET
-            stage = CASE WHEN v.action = 'unreadable' THEN {UNREADABLE} WHEN v.due_in > 0 THEN {FUTURE}
-                ELSE {due_stage[q.losses + (v.action = 'lost')::integer]} END,
-            due_at = CASE WHEN v.action IN {UNSTARTED} THEN q.due_at ELSE now + v.due_in END,
-            attempt = q.attempt - (v.action IN {UNSTARTED})::integer,
-            started_at = CASE WHEN v.action NOT IN {UNSTARTED} OR q.attempt > 1 THEN q.started_at END,
-            model = CASE WHEN v.action = 'unreadable' THEN (SELECT model FROM shunter_jobs WHERE seq = q.seq) END,
-            failures = q.failures + (v.action = 'retried')::integer,
-            losses = q.losses + (v.action = 'lost')::integer
-        FROM unnest(verdicts) v
+        UPDATE shunter_queue q SET {RETURN_TO_QUEUE}
+        FROM (SELECT *, (SELECT attempt_started_at FROM shunter_queue WHERE seq = v.seq) AS began FROM unnest(verdicts) v) v
         WHERE {FENCE} AND v.action IN {RETURNS} AND NOT q.cancel_requested
         RETURNING v.*, q.started_at, q.worker
     ), recorded AS (
         INSERT INTO shunter_attempts (seq, attempt, action, started_at, finished_at, worker, {ERROR})
-        SELECT seq, attempt, action, started_at, now, worker, {ERROR} FROM back WHERE action NOT IN {UNSTARTED}
+        SELECT seq, attempt, action, coalesce(began, started_at), now, worker, {ERROR}
+        FROM back WHERE action IN {ATTEMPT_ENDS}
     )
     SELECT array_agg(seq) INTO returned FROM back;
     RETURN returned;
@@ -83,9 +77,15 @@ BEGIN
         SELECT seq, train, now, 0 FROM gone WHERE has_on_end AND state IS NOT NULL
     ), held AS (
         INSERT INTO shunter_queue (seq, rank, due_at, attempt, failures, losses, stage, holds, cancel_requested,
-            direct, train, subject_key, id)
-        SELECT seq, rank, due_at, attempt, 0, 0, {HELD}, true, false, false, train, subject_key, id
+            direct, train, subject_key, id, tenant)
+        SELECT seq, rank, due_at, attempt, 0, 0, {HELD}, true, false, false, train, subject_key, id, tenant
         FROM gone WHERE holds_on_failure AND holds AND state = 'failed'
+    ), in_flows AS (
+        INSERT INTO shunter_flow_ends (seq, awaited_by, has_children)
+        SELECT seq, awaited_by, has_children IS TRUE FROM gone WHERE awaited_by IS NOT NULL OR has_children
+    ), left_to_parents AS (  -- it is the parent that gets requeued, so such a child is no dead letter
+        UPDATE shunter_outcomes SET closed_at = now WHERE seq = ANY(ARRAY(
+            SELECT seq FROM gone WHERE awaited_by IS NOT NULL AND state = 'failed' AND (holds_on_failure AND holds) IS NOT TRUE))
     ), discarded AS (
         DELETE FROM shunter_jobs WHERE seq = ANY(ARRAY(SELECT seq FROM gone WHERE state IS NULL))
     )

@@ -3,24 +3,33 @@
 CREATE TYPE shunter_new_job AS (
     id uuid, train text, input bytea, principal text, roles text, priority smallint, scheduled_at float8,
     delay float8, idempotency_key bytea, origin text, parent_id uuid, traceparent text, requeued_from uuid,
-    subject_key text, stage smallint, worker text, seq bigint, model bigint
+    subject_key text, stage smallint, worker text, seq bigint, model bigint, tenant text, expires_in float8,
+    awaited_by bigint, origin_id uuid, debounce_key bytea, debounce_longest float8, max_queued integer
 );
 
 CREATE TYPE shunter_claimed AS (
     seq bigint, id uuid, train text, attempt integer, claimed_at float8, input bytea, failures integer,
     losses smallint, keyed boolean, waited float8, scheduled_at float8, principal text, roles text, traceparent text,
-    rank bigint, model bigint, created_at float8
+    rank bigint, model bigint, created_at float8, tenant text, expires_at float8, ran_for float8, origin_id uuid
 );
 
 CREATE TYPE shunter_verdict AS (
     seq bigint, id uuid, train text, attempt integer, claimed_at float8, stage smallint, action text, output bytea,
-    error_code text, error_message text, error_type text, error_text text, error_traceback text, due_in float8
+    error_code text, error_message text, error_type text, error_text text, error_traceback text, due_in float8,
+    cancel_reason text, superseded_by uuid, wait_kind text, wait_name text, wait_until float8, ran_for float8
 );
 
--- One train's due jobs during a claim: the rank to go on from, how many more its limits allow, and how many it got.
-CREATE TYPE shunter_lane AS (name text, head bigint, room bigint, served bigint);
+-- A place in the index on a train's due jobs.
+CREATE TYPE shunter_place AS (priority bigint, tenant text COLLATE "C", rank bigint);
 
--- What a lane may take in one round: so many jobs, with a rank from `head` on and under `below`.
-CREATE TYPE shunter_share AS (name text, head bigint, below bigint, quota bigint);
+-- Whose turn it is among a train's tenants, and how many slots it has had in that turn.
+CREATE TYPE shunter_turn AS (train text, tenant text COLLATE "C", used bigint);
 
-CREATE TYPE shunter_place AS (train text, rank bigint);
+-- A train's jobs at one stage, during a claim. `head` is the first of them. A lane is plain if its jobs at that
+-- priority all belong to one tenant and no limit or pause applies. It is the last if there are no other jobs in it.
+CREATE TYPE shunter_lane AS (
+    name text, stage smallint, head shunter_place, is_limited boolean, is_plain boolean, is_last boolean, served bigint
+);
+
+-- What one tenant of a lane may take in one round.
+CREATE TYPE shunter_share AS (name text, stage smallint, head shunter_place, quota bigint);

@@ -1,0 +1,115 @@
+"""How the claim shares a train's slots among its tenants."""
+
+import asyncio
+import random
+from collections import Counter
+
+import pytest
+from sqlalchemy import update
+
+from shunter.store.records import Action
+from shunter.store.tables import tenants, trains
+
+
+async def fill(bench, counts, **fields):
+    return await bench.add_all([bench.job(tenant=name, **fields) for name, n in counts.items() for _ in range(n)])
+
+
+async def set_tenant(bench, name, weight=1, paused=False):
+    await bench.database.write(tenants.insert().values(name=name, weight=weight, paused=paused))
+
+
+async def limit(bench, **columns):
+    await bench.database.write(update(trains).where(trains.c.name == "a").values(columns))
+
+
+def by_tenant(claimed):
+    return Counter(job.tenant for job in claimed)
+
+
+async def test_a_lone_tenant_gets_every_slot_and_a_newcomer_one_of_the_next_two(bench):
+    await fill(bench, {"big": 100})
+    assert by_tenant(await bench.claim(10)) == {"big": 10}
+    await fill(bench, {"small": 1})
+    assert by_tenant(await bench.claim(1) + await bench.claim(1)) == {"big": 1, "small": 1}
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_slots_go_round_in_proportion_to_weights_and_by_age_within_a_tenant(bench, seed):
+    dice, weights = random.Random(seed), {"": 1, "a": 3, "b": 1, "é": 5}
+    for name, weight in weights.items():
+        if weight > 1:
+            await set_tenant(bench, name, weight)
+    await fill(bench, dict.fromkeys(weights, 150))
+    claimed = []
+    while len(claimed) < 200:
+        claimed += await bench.claim(min(dice.choice([1, 1, 2, 3, 7, 25]), 200 - len(claimed)))
+    assert by_tenant(claimed) == {name: 20 * weight for name, weight in weights.items()}
+    for name in weights:
+        assert (seqs := [job.seq for job in claimed if job.tenant == name]) == sorted(seqs)
+
+
+async def test_slots_that_a_tenant_cannot_use_go_to_the_others_and_then_to_a_lower_priority(bench):
+    await set_tenant(bench, "heavy", 1000)
+    await fill(bench, {"heavy": 1, "x": 2, "y": 6}, priority=1)
+    await fill(bench, {"low": 5})
+    assert by_tenant((await bench.exchange(slots=11)).claimed) == {"heavy": 1, "x": 2, "y": 6, "low": 2}
+
+
+async def test_many_tenants_with_a_job_each_fill_a_claim(bench):
+    await fill(bench, {f"t{n}": 1 for n in range(300)})
+    assert [len((await bench.exchange(slots=128)).claimed) for _ in range(4)] == [128, 128, 44, 0]
+
+
+async def test_a_paused_tenant_starts_nothing_and_holds_up_nobody(bench):
+    await set_tenant(bench, "paused", paused=True)
+    for priority in range(32):
+        await fill(bench, {"paused": 2}, priority=priority)
+    assert await bench.claim() == []
+    await fill(bench, {"other": 3})
+    assert by_tenant((await bench.exchange()).claimed) == {"other": 3}
+
+
+async def test_a_tenants_concurrency_holds_across_workers_and_priorities_and_combines_with_the_trains(bench):
+    await limit(bench, tenant_max_running=2, max_running=5)
+    await fill(bench, {"x": 1, "y": 1}, priority=3)
+    await fill(bench, {"x": 20, "y": 20})
+    claims = await asyncio.gather(*(bench.claim(3, worker=f"w:{n}:a") for n in range(3)))
+    claimed = [job for jobs in claims for job in jobs] + await bench.claim()
+    assert by_tenant(claimed) == {"x": 2, "y": 2}
+    await fill(bench, {"z": 20})
+    assert by_tenant(await bench.claim()) == {"z": 1}
+    await bench.end(next(job for job in claimed if job.tenant == "x"))
+    assert by_tenant(await bench.claim()).keys() <= {"x", "z"}
+
+
+async def test_a_tenants_rate_counts_its_own_starts_and_says_when_it_has_room(bench):
+    await limit(bench, tenant_rate_count=3, tenant_rate_seconds=100)
+    await fill(bench, {"x": 10, "y": 2})
+    result = await bench.exchange()
+    assert (by_tenant(result.claimed), result.due_in) == ({"x": 3, "y": 2}, pytest.approx(100, abs=20))
+    await fill(bench, {"y": 5})
+    assert by_tenant((await bench.exchange([bench.verdict(job) for job in result.claimed])).claimed) == {"y": 1}
+
+
+async def test_a_subjects_order_holds_whatever_its_jobs_tenants(bench):
+    seqs = [await bench.add(tenant=name, subject_key="s") for name in "zyxzy"]
+    started, claimed = [], []
+    for _ in seqs:
+        claimed = (await bench.exchange([bench.verdict(job) for job in claimed])).claimed
+        started.append([job.seq for job in claimed])
+    assert started == [[seq] for seq in seqs]
+
+
+async def test_a_job_that_resumes_goes_on_with_its_attempt_and_uses_no_rate(bench):
+    await limit(bench, rate_count=1, rate_seconds=100, tenant_rate_count=1, tenant_rate_seconds=100, max_running=1)
+    await bench.add_all([bench.job(), bench.job()])
+    [job] = await bench.claim()
+    await bench.end(job, Action.SUSPENDED, wait_kind="sleep", wait_until=0.0, ran_for=2.5)
+    [resumed] = await bench.claim()
+    assert (resumed.seq, resumed.attempt, resumed.ran_for) == (job.seq, 1, 2.5)
+    await bench.end(resumed, Action.UNCLAIMED)
+    [resumed] = await bench.claim()
+    assert (resumed.attempt, resumed.ran_for) == (1, 2.5)
+    await bench.end(resumed, Action.SUSPENDED, wait_kind="signal")
+    assert await bench.claim() == []
