@@ -20,7 +20,7 @@ from shunter.store.tables import jobs, outcomes, queue
 
 Condition = ColumnElement[bool]
 
-WAITING = (Stage.FUTURE, Stage.READY, Stage.PARKED, Stage.SUSPECT, Stage.UNREADABLE)
+WAITING = (Stage.FUTURE, Stage.READY, Stage.PARKED, Stage.SUSPECT, Stage.UNREADABLE, Stage.RESUMING)
 _STAGES = {
     State.STAGED: (Stage.STAGED,),
     State.QUEUED: WAITING,

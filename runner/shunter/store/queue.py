@@ -21,7 +21,7 @@ class Queue(ABC):
         """In one commit: apply the verdicts, let the next job of each freed subject go, and claim."""
 
     @abstractmethod
-    async def settle_in(self, link: Link, verdicts: Sequence[Verdict]) -> Exchange:
+    async def settle_in(self, link: PooledConnection, verdicts: Sequence[Verdict]) -> Exchange:
         """Like `exchange` with no demand, but as part of the link's open transaction."""
 
     async def vacuum(self) -> None:  # noqa: B027

@@ -67,7 +67,7 @@ class PostgresQueue(Queue):
                 due_in = 0
         return Exchange(stale or (), overruled or (), jobs, due_in, arrived or ())
 
-    async def settle_in(self, link: Link, verdicts: Sequence[Verdict]) -> Exchange:
+    async def settle_in(self, link: PooledConnection, verdicts: Sequence[Verdict]) -> Exchange:
         call = f"{self.routine('settle_and_claim')}($1, NULL, NULL, 0, NULL, NULL, NULL, NULL)"
         stale, overruled = await link.driver.fetchrow(f"SELECT stale, overruled FROM {call}", verdicts)
         return Exchange(stale or (), overruled or (), (), None)

@@ -30,5 +30,5 @@ class SqliteQueue(Queue):
             claimed, due_in = await claim(link.driver, demand, self._turns) if demand and demand.slots else ((), None)
         return Exchange(stale, overruled, claimed, due_in, arrived)
 
-    async def settle_in(self, link: Link, verdicts: Sequence[Verdict]) -> Exchange:
+    async def settle_in(self, link: PooledConnection, verdicts: Sequence[Verdict]) -> Exchange:
         return Exchange(*await settle(link.driver, verdicts), (), None)

@@ -1,0 +1,22 @@
+"""Ends the wait of jobs that something has happened for."""
+
+from collections.abc import Collection
+
+from sqlalchemy import case, update
+
+from shunter.store.database import Database
+from shunter.store.fragments import NOW
+from shunter.store.pool import PooledConnection
+from shunter.store.records import Stage
+from shunter.store.tables import queue
+
+
+async def wake(database: Database, link: PooledConnection, seqs: Collection[int]) -> None:
+    """In the transaction that stores what they wait for. Notify `WORK` after its commit.
+
+    A job that is running is marked instead, and resumes at once if it goes on to suspend, since it may have looked
+    just too early. The rows stay locked until the commit.
+    """
+    is_waiting = (queue.c.stage == Stage.FUTURE) & queue.c.wait_kind.is_not(None) & (queue.c.due_at > NOW)
+    waking = update(queue).values(woken=True, due_at=case((is_waiting, NOW), else_=queue.c.due_at))
+    await link.sql.execute(waking.where(database.among(queue.c.seq, seqs)))
