@@ -17,7 +17,7 @@ class Waiters:
         self._lookup = store.lookup
         self._shutdown = shutdown
         self._waiting: defaultdict[int, set[asyncio.Future[None]]] = defaultdict(set)
-        self.wakeup = store.notifier.subscribe(ENDED)
+        self.wakeup = store.notifier.subscribe(ENDED, only_while=self._waiting)
 
     async def until_ended(self, seq: int, timeout: float) -> None:
         """Returns when the job has ended or the time is up."""

@@ -19,13 +19,14 @@ _BROADCAST_SPACING = 0.02
 class Notifier:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._listeners: defaultdict[str, list[Wakeup]] = defaultdict(list)
+        self._listeners: defaultdict[str, list[tuple[Wakeup, object]]] = defaultdict(list)
         self._unsent: set[str] = set()
         self._quiet_until = defaultdict[str, float](float)
         self.has_unsent = Wakeup()
 
-    def subscribe(self, signal: str) -> Wakeup:
-        self._listeners[signal].append(wakeup := Wakeup())
+    def subscribe(self, signal: str, only_while: object = True) -> Wakeup:
+        """The wake-up is not set while `only_while` is false, such as an empty collection."""
+        self._listeners[signal].append((wakeup := Wakeup(), only_while))
         return wakeup
 
     def notify(self, signal: str) -> None:
@@ -56,5 +57,6 @@ class Notifier:
 
     def _wake(self, signal: str) -> None:
         for name in self._listeners if signal == EVERY_SIGNAL else (signal,):
-            for wakeup in self._listeners.get(name, ()):
-                wakeup.set()
+            for wakeup, wanted in self._listeners.get(name, ()):
+                if wanted:
+                    wakeup.set()

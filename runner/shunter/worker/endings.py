@@ -49,7 +49,7 @@ class Endings:
         self._hooks = hooks
         self._admission = admission
         self._present = present
-        self.wakeup = store.notifier.subscribe(ENDED)
+        self.wakeup = store.notifier.subscribe(ENDED, only_while=any(train.has_on_end for train in catalog.values()))
         self.calls = BackgroundTasks()
         self._in_progress: dict[UUID, int] = {}  # the `seq` of each job
         self._stepping = asyncio.Lock()

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -21,7 +22,6 @@ from shunter.store.store import Store
 from shunter.trains.catalog import Catalog
 from shunter.worker.attempt import Attempt, AttemptDependencies
 from shunter.worker.attempt_runner import AttemptRunner
-from shunter.worker.end_rate import HORIZON
 from shunter.worker.lease import Lease
 from shunter.worker.pooled import exchange_with_pool
 from shunter.worker.reconciler import Reconciler
@@ -146,7 +146,7 @@ class Worker:
 
     async def _exchange(self, ended: list[Attempt], demand: Demand) -> Exchange:
         lease_losses, lifecycle, slots = self.lease.losses, self._store.lifecycle, self.slots
-        verdicts = [attempt.verdict for attempt in ended]
+        verdicts, began = [attempt.verdict for attempt in ended], time.monotonic()
         try:
             if slots.pooled:
                 room = slots.wanted_for_processes()
@@ -157,18 +157,20 @@ class Worker:
             self._on_no_answer(ended, error)
             raise
         slots.held -= self._unstored.stored(ended, result.stale)
-        if (ended and self.draining) or any(one.job.keyed or one.verdict.action in RETURNS for one in ended):
+        if (ended and self.draining) or _may_free_work(ended):
             self._store.notifier.notify_others(WORK)
         if result.claimed:
+            slots.horizon.note_exchange(time.monotonic() - began)
             self.trains.note(result.claimed)
-            if not slots.has_waiting:
+            if not slots.waiting:
                 self._lease_losses = lease_losses
         self._start(slots.add(result.claimed, may_start=self._may_start()))
         return result
 
     def _pause_after(self, result: Exchange, demand: Demand) -> float | None:
+        horizon = self.slots.horizon.seconds
         if not self.slots.runs_low:
-            return HORIZON / 2  # the jobs that wait keep the slots busy, so verdicts may gather
+            return horizon / 2  # the jobs that wait keep the slots busy, so verdicts may gather
         if self._unstored.waiting or 0 < len(result.claimed) == demand.slots:
             return 0
         if result.due_in is not None and result.due_in <= 0:
@@ -176,7 +178,7 @@ class Worker:
         if not self.wakeup.pending:  # otherwise this exchange may have looked before the new work was committed
             self._note_if_idle()
         pause = result.due_in and max(result.due_in, _SHORTEST_PAUSE)
-        return min(pause or HORIZON, HORIZON) if self.slots.has_waiting else pause
+        return min(pause or horizon, horizon) if self.slots.waiting else pause
 
     def _may_start(self) -> bool:
         """A job that was claimed under a lease which has since lapsed may be another worker's by now."""
@@ -195,16 +197,20 @@ class Worker:
             attempt.verdict = unstarted(job, Action.UNCLAIMED)
 
     def _on_end(self, attempt: Attempt) -> None:
+        slots, unstored = self.slots, self._unstored.waiting
         self.running.remove(attempt)
-        self._unstored.waiting.append(attempt)
+        unstored.append(attempt)
         if not attempt.direct:
-            self.slots.end(attempt.job)
-            if self.slots.has_waiting and self._may_start():
-                self._start(self.slots.take_startable())
-        if attempt.direct or self.slots.runs_low:
+            slots.end(attempt.job)
+            if slots.waiting:
+                if self._may_start():
+                    self._start(slots.take_startable())
+                if not slots.runs_low:
+                    return
+        if not self.wakeup.pending:
             self.wakeup.set()
-            if len(self._unstored.waiting) == _MANY_VERDICTS:
-                self.many_ended.set()
+        if len(unstored) == _MANY_VERDICTS:
+            self.many_ended.set()
 
     def _on_no_answer(self, ended: list[Attempt], error: Exception) -> None:
         """The exchange may have committed all the same."""
@@ -223,3 +229,7 @@ class Worker:
     def _note_if_idle(self) -> None:
         if not (self.running or self._unstored or self.slots.held or self.reconciler.direct_ids):
             self._idle.set()
+
+
+def _may_free_work(ended: list[Attempt]) -> bool:
+    return bool([one for one in ended if one.job.keyed or one.verdict.action in RETURNS])

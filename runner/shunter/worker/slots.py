@@ -6,11 +6,11 @@ from collections.abc import Collection, Sequence
 
 from shunter.store.records import SUSPECT_AFTER_LOSSES, Claimed
 from shunter.trains.catalog import Catalog
-from shunter.worker.end_rate import HORIZON, EndRate
+from shunter.worker.end_rate import EndRate, Horizon
 
 _LARGEST_CLAIM = 500
 _CLAIMED_IN_ONE_GO = 16
-_LONGEST_WAIT = 5 * HORIZON  # after which a job that was claimed ahead goes back to the queue
+_LONGEST_WAIT = 0.1  # and three horizons, after which a job that was claimed ahead goes back to the queue
 _FIRST_TIME_ALONE = 10.0
 
 _Waiting = tuple[int, int, Claimed, float]  # its priority, its train's turn, the job, and when to give it back
@@ -26,9 +26,11 @@ class Slots:
         self.busy = self.processes_busy = 0
         self.suspect_is_alone = False
         self._urgent = frozenset(urgent)
-        self._rate, self._pooled_rate = EndRate(), EndRate()
+        self.horizon = Horizon()
+        self.waiting = 0  # claimed jobs that have no slot yet
+        self._rate, self._pooled_rate = EndRate(self.horizon), EndRate(self.horizon)
         self._ahead = 0
-        self._waiting: list[_Waiting] = []  # two heaps
+        self._waiting_for_slot: list[_Waiting] = []  # two heaps
         self._waiting_for_process: list[_Waiting] = []
         self._turn, self._last_turn_of = 0, dict[str, int]()
         self._suspect: Claimed | None = None
@@ -50,13 +52,9 @@ class Slots:
         return self._suspect is None
 
     @property
-    def has_waiting(self) -> bool:
-        return bool(self._waiting or self._waiting_for_process)
-
-    @property
     def runs_low(self) -> bool:
         """Whether it is time to claim again."""
-        return 2 * (len(self._waiting) + len(self._waiting_for_process)) <= self._ahead
+        return 2 * self.waiting <= self._ahead
 
     def wanted(self, being_freed: int) -> int:
         if self._suspect and (not self._suspect_has_started or time.monotonic() < self._suspect_deadline):
@@ -78,7 +76,7 @@ class Slots:
             self._suspect, self._suspect_has_started, claimed = claimed[0], False, claimed[1:]
             self._suspect_deadline = time.monotonic() + _time_alone(self._suspect)
         self.suspect_is_alone &= not claimed
-        nothing_in_the_way = not (self._waiting or self.pooled or self._suspect)
+        nothing_in_the_way = not (self.waiting or self.pooled or self._suspect)
         if may_start and nothing_in_the_way and self.busy + len(claimed) <= self.size:
             self.busy += len(claimed)
             return claimed
@@ -91,7 +89,7 @@ class Slots:
         self._rate.ended += 1
         if job is self._suspect:
             self._suspect, self.suspect_is_alone = None, False
-        if job.train in self.pooled:
+        if self.pooled and job.train in self.pooled:
             self.processes_busy -= 1
             self._pooled_rate.ended += 1
 
@@ -100,11 +98,14 @@ class Slots:
 
     def give_back(self, *, everything: bool) -> list[Claimed]:
         """Takes out the jobs that have waited too long for a slot, or all that have not started."""
+        if not (self.waiting or self._suspect):
+            return []
         now, overdue = time.monotonic(), list[Claimed]()
-        for heap in (self._waiting, self._waiting_for_process):
+        for heap in (self._waiting_for_slot, self._waiting_for_process):
             if late := [entry[2] for entry in heap if everything or entry[3] < now]:
                 heap[:] = sorted(entry for entry in heap if not (everything or entry[3] < now))
                 overdue += late
+                self.waiting -= len(late)
                 self._reset_rates()
         if everything and self._suspect and not self._suspect_has_started:
             overdue.append(self._suspect)
@@ -113,23 +114,25 @@ class Slots:
 
     def _line_up(self, claimed: Sequence[Claimed]) -> None:
         """Waiting jobs start in the queue's own order, so a job that was claimed later can still come first."""
-        give_back_at = time.monotonic() + _LONGEST_WAIT
+        give_back_at = time.monotonic() + _LONGEST_WAIT + 3 * self.horizon.seconds
+        self.waiting += len(claimed)
         for job in claimed:
             turn = self._last_turn_of[job.train] = max(self._last_turn_of.get(job.train, 0), self._turn) + 1
             priority = job.rank >> 56
             if job.train in self._urgent and self._ahead:
                 priority = -1
                 self._reset_rates()
-            heap = self._waiting_for_process if job.train in self.pooled else self._waiting
+            heap = self._waiting_for_process if job.train in self.pooled else self._waiting_for_slot
             heapq.heappush(heap, (priority, turn, job, give_back_at))
 
     def _take_next(self) -> Claimed | None:
-        heap, pooled = self._waiting, self._waiting_for_process
+        heap, pooled = self._waiting_for_slot, self._waiting_for_process
         if pooled and self.processes_busy < self.processes and (not heap or pooled[0] < heap[0]):
             heap = pooled
         if not heap or self.busy >= self.size:
             return None
         _, self._turn, job, _ = heapq.heappop(heap)
+        self.waiting -= 1
         return self._started(job)
 
     def _take_suspect(self) -> list[Claimed]:

@@ -12,25 +12,29 @@ _LARGEST_BATCH_BYTES = 8 * 1024 * 1024
 class UnstoredVerdicts:
     def __init__(self) -> None:
         self.waiting: deque[Attempt] = deque()
-        self.under_way: list[list[Attempt]] = []
-        self.queued_under_way = 0  # how many of those were claimed, rather than run directly
+        self._under_way: dict[int, tuple[list[Attempt], int]] = {}  # each batch, and how many queued jobs it has
+
+    @property
+    def queued_under_way(self) -> int:
+        return sum(queued for _, queued in self._under_way.values())
 
     def __bool__(self) -> bool:
-        return bool(self.waiting or self.under_way)
+        return bool(self.waiting or self._under_way)
 
     def __iter__(self) -> Iterator[Attempt]:
-        for attempts in (self.waiting, *self.under_way):
-            yield from attempts
+        yield from self.waiting
+        for batch, _ in self._under_way.values():
+            yield from batch
 
     def take(self) -> list[Attempt]:
         """The next batch. Hand it to `stored` or to `keep` afterwards."""
-        batch, size = [], 0
-        while self.waiting and size < _LARGEST_BATCH_BYTES:
-            batch.append(attempt := self.waiting.popleft())
+        batch, waiting, size, direct = [], self.waiting, 0, 0
+        while waiting and size < _LARGEST_BATCH_BYTES:
+            batch.append(attempt := waiting.popleft())
             size += 1000 + len(attempt.verdict.output or attempt.verdict.error_traceback or "")
+            direct += attempt.direct
         if batch:
-            self.under_way.append(batch)
-            self.queued_under_way += sum(not attempt.direct for attempt in batch)
+            self._under_way[id(batch)] = batch, len(batch) - direct
         return batch
 
     def stored(self, batch: list[Attempt], stale: Sequence[int]) -> int:
@@ -50,6 +54,4 @@ class UnstoredVerdicts:
                 attempt.settlement.set_result(error if isinstance(error, Unavailable) else Unavailable())
 
     def _forget(self, batch: list[Attempt]) -> int:
-        self.under_way = [other for other in self.under_way if other is not batch]
-        self.queued_under_way -= (queued := sum(not attempt.direct for attempt in batch))
-        return queued
+        return self._under_way.pop(id(batch))[1] if batch else 0

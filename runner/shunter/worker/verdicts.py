@@ -16,14 +16,15 @@ from shunter.worker.unreadable import LeftForAnotherModel
 log = logging.getLogger("shunter.worker")
 
 _LOST = Failure(ErrorCode.WORKER_LOST, "The worker that ran the job was lost.", final=True)
-_SUCCEEDED, _NO_ERROR = (int(Stage.RUNNING), str(Action.SUCCEEDED)), (None, None, None, None, None, 0.0)
+_RUNNING, _SUCCEEDED = int(Stage.RUNNING), str(Action.SUCCEEDED)
+_NO_ERROR = tuple(Verdict._field_defaults.values())[1:]
 _MOST_LOSSES = 10  # for a job that never gets a worker to itself
 _REDELIVERY = Backoff(first=0.5, longest=15)
 
 
 def success(job: Claimed, output: bytes | None) -> Verdict:
     """Nearly every job's verdict. The constructor's keywords and defaults would double its cost."""
-    return tuple.__new__(Verdict, (*job[:5], *_SUCCEEDED, output, *_NO_ERROR))
+    return tuple.__new__(Verdict, job[:5] + (_RUNNING, _SUCCEEDED, output) + _NO_ERROR)  # noqa: RUF005
 
 
 def unstarted(job: Claimed, action: Action) -> Verdict:
