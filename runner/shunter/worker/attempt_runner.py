@@ -54,14 +54,17 @@ class AttemptRunner:
     def in_clean_context(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         return self._loop.create_task(work, context=self._context.copy())
 
-    def start_soon(self, attempts: Sequence[Attempt]) -> None:
-        """Not at once, so that the next exchange, or a caller's answer, is on its way before they run."""
+    def start(self, attempts: Sequence[Attempt], *, at_once: bool) -> None:
+        """Unless `at_once`, the next exchange, or a caller's answer, gets on its way before they run."""
         self._running.update(attempts)
         for attempt in attempts:
             self._metrics.job_wait[attempt.train.name,].observe(attempt.job.waited)
             if attempt.must_not_overlap:
                 self._lease.cover(attempt)
-        self._loop.call_soon(self._create_tasks, attempts, context=self._context)
+        if at_once:
+            self._create_tasks(attempts)
+        else:
+            self._loop.call_soon(self._create_tasks, attempts)
 
     def start_direct(self, attempt: Attempt) -> asyncio.Task[None]:
         """Its log lines carry the id of the request that asked for it."""
@@ -74,7 +77,7 @@ class AttemptRunner:
 
     def _create_tasks(self, attempts: Sequence[Attempt]) -> None:
         for attempt in attempts:
-            attempt.task = self._loop.create_task(self._run(attempt))
+            attempt.task = self._loop.create_task(self._run(attempt), context=self._context.copy())
 
     async def _run(self, attempt: Attempt) -> None:
         job, train, output, error = attempt.job, attempt.train, None, None

@@ -67,6 +67,7 @@ class Worker:
         self._idle = Wakeup()  # set when an exchange leaves nothing running and nothing to claim
         self._exchanging = asyncio.Lock()
         self._unstored = UnstoredVerdicts()
+        self._looks_again = False  # the step that is under way will see what has ended by itself
         self._lease_losses = 0  # when the jobs that wait for a slot were claimed
 
         self.trains = TrainTurns(catalog, trains)
@@ -93,7 +94,11 @@ class Worker:
             if reconciles:
                 await self._reconcile()
             ended, demand = self._unstored.take(), self._demand()
-            result = await self._exchange(ended, demand) if ended or demand.slots else _NOTHING
+            self._looks_again = True
+            try:
+                result = await self._exchange(ended, demand) if ended or demand.slots else _NOTHING
+            finally:
+                self._looks_again = False
             if result is _NOTHING:
                 self._start(self.slots.add((), may_start=self._may_start()))  # a suspect's wait may be over
         return self._pause_after(result, demand)
@@ -184,9 +189,9 @@ class Worker:
         """A job that was claimed under a lease which has since lapsed may be another worker's by now."""
         return not self.draining and self.lease.valid and self.lease.losses == self._lease_losses
 
-    def _start(self, jobs: Sequence[Claimed]) -> None:
+    def _start(self, jobs: Sequence[Claimed], *, at_once: bool = False) -> None:
         if jobs:
-            self.runner.start_soon(attempts := [self.new_attempt(job) for job in jobs])
+            self.runner.start(attempts := [self.new_attempt(job) for job in jobs], at_once=at_once)
             if not self._may_start():  # the lease's thread may have looked just before they were among the running
                 for attempt in attempts:
                     attempt.stop(Stop.LEASE)
@@ -204,10 +209,10 @@ class Worker:
             slots.end(attempt.job)
             if slots.waiting:
                 if self._may_start():
-                    self._start(slots.take_startable())
+                    self._start(slots.take_startable(), at_once=True)
                 if not slots.runs_low:
                     return
-        if not self.wakeup.pending:
+        if not (self.wakeup.pending or self._looks_again):
             self.wakeup.set()
         if len(unstored) == _MANY_VERDICTS:
             self.many_ended.set()
