@@ -65,7 +65,7 @@ async def test_a_cancel_reaches_a_job_on_another_replica_and_is_not_retried(make
     async with api.running(worker=False), worker.running():
         await running(api, accepted := await api.enqueue("hang"))
         if wake_ups == "are lost":
-            monkeypatch.setattr(api.runtime.store.notifier, "ring_elsewhere", lambda signal: None)
+            monkeypatch.setattr(api.runtime.store.notifier, "notify_others", lambda signal: None)
         await api.cancel(accepted.id)
         job = await ended(api, accepted)
         assert (job.state, outcomes(job)) == ("cancelled", ["cancelled"])
