@@ -26,7 +26,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 async def enqueue(runtime: Runtime, bodies: Bodies, call: Call, caller: Caller, train: TrainSpec) -> None:
-    options = _options(call, "priority", "scheduled_at", "delay")
+    options = _options(call, "priority", "scheduled_at", "delay", "expires_in")
     body = _with_digest(call, await bodies.read(call, input_of=train.name))
     admitting = runtime.admission.enqueue(train, body, caller, options)
     await _accept(call, await (call.unless_caller_leaves(admitting) if train.has_hook else admitting))

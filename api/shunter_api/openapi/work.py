@@ -22,6 +22,10 @@ ScheduledAt = Annotated[
     datetime | None, Field(description="Start no earlier than this. A time without an offset is UTC. Not with `delay`.")
 ]
 Delay = Annotated[float | None, Field(ge=0, le=MAX_DELAY, description="Start no earlier than this many seconds on.")]
+ExpiresIn = Annotated[
+    float | None,
+    Field(gt=0, le=MAX_DELAY, description="Cancel the job if it has not started this many seconds after it fell due."),
+]
 Key = Annotated[
     str | None,
     Field(
@@ -50,6 +54,7 @@ class BatchItem(BaseModel):
     priority: Priority = 0
     scheduled_at: ScheduledAt = None
     delay: Delay = None
+    expires_in: ExpiresIn = None
     idempotency_key: Key = None
     input_digest: Digest = None
 
@@ -85,6 +90,7 @@ def enqueue_job(
     priority: Annotated[Priority, Query()] = 0,
     scheduled_at: Annotated[ScheduledAt, Query()] = None,
     delay: Annotated[Delay, Query()] = None,
+    expires_in: Annotated[ExpiresIn, Query()] = None,
     key: KeyHeader = None,
     input_digest: DigestHeader = None,
     traceparent: Traceparent = None,

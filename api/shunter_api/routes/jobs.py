@@ -26,6 +26,7 @@ class Filter(BaseModel):
     train: Text | None = None
     state: State | None = None
     subject_key: Text | None = None
+    tenant: Text | None = None
     parent_id: UUID | None = None
     error_code: ErrorCode | None = None
     since: Annotated[datetime, BeforeValidator(lambda given: read_time("since", given))] | None = Field(

@@ -9,6 +9,8 @@ from enum import StrEnum
 from typing import Any, Literal
 from uuid import UUID
 
+from typing_extensions import TypedDict
+
 from shunter.errors import ShunterError
 
 MAX_PRIORITY = 31
@@ -33,6 +35,21 @@ class ErrorCode(StrEnum):
     TRAIN_TIMEOUT = "train_timeout"
     INPUT_INCOMPATIBLE = "input_incompatible"
     WORKER_LOST = "worker_lost"
+    CHILD_FAILED = "child_failed"
+
+
+class CancelReason(StrEnum):
+    REQUESTED = "requested"
+    SUPERSEDED = "superseded"
+    EXPIRED = "expired"
+    PARENT_ENDED = "parent_ended"
+    STALE = "stale"
+
+
+class WaitKind(StrEnum):
+    SLEEP = "sleep"
+    SIGNAL = "signal"
+    CHILDREN = "children"
 
 
 @dataclass(slots=True)
@@ -64,12 +81,32 @@ class Progress:
 
 
 @dataclass(slots=True)
+class WaitingFor:
+    """What a queued job waits for in the middle of an attempt. `until` is null if the wait has no timeout."""
+
+    kind: WaitKind
+    name: str | None
+    until: datetime | None
+
+
+class ChildCounts(TypedDict):
+    """How many of a job's children are in each state."""
+
+    staged: int
+    queued: int
+    running: int
+    succeeded: int
+    failed: int
+    cancelled: int
+
+
+@dataclass(slots=True)
 class AttemptRecord:
     attempt: int
     host: str
     started_at: datetime
     finished_at: datetime | None
-    outcome: Literal["running", "succeeded", "failed", "cancelled", "lost", "released"]
+    outcome: Literal["running", "waiting", "succeeded", "failed", "cancelled", "lost", "released"]
     error: DetailedJobError | JobError | None
 
 
@@ -94,16 +131,21 @@ class Job:
     priority: int
     subject_key: str | None
     principal: str | None
+    tenant: str | None
     attempt: int
     input: Any
     output: Any
     error: DetailedJobError | JobError | None
     progress: Progress | None
     waiting_on: UUID | None
+    waiting_for: WaitingFor | None
+    children: ChildCounts | None
     parent_id: UUID | None
     requeued_from: UUID | None
     requeued_as: UUID | None
     cancel_requested: bool
+    cancel_reason: CancelReason | None
+    superseded_by: UUID | None
     created_at: datetime
     scheduled_at: datetime
     started_at: datetime | None
@@ -126,6 +168,7 @@ class JobFilter:
     train: str | None = None
     state: State | None = None
     subject_key: str | None = None
+    tenant: str | None = None
     parent_id: UUID | None = None
     error_code: ErrorCode | None = None
     since: datetime | None = None

@@ -10,6 +10,7 @@ from shunter.codec import show_input, show_output
 from shunter.core.jobs import (
     MAX_PRIORITY,
     AttemptRecord,
+    CancelReason,
     DetailedJobError,
     ErrorCode,
     Job,
@@ -17,11 +18,13 @@ from shunter.core.jobs import (
     JunctionRecord,
     Progress,
     State,
+    WaitingFor,
+    WaitKind,
     to_datetime,
 )
 from shunter.core.principal import Principal
 from shunter.store.lookup import AnyRow, StoredJob
-from shunter.store.records import Action, Stage
+from shunter.store.records import NEVER, Action, Stage
 from shunter.trains.spec import TrainSpec
 
 
@@ -30,8 +33,9 @@ def present(stored: StoredJob, train: TrainSpec | None, viewer: Principal | None
     row, state = stored.row, stored.state
     detailed = viewer is None or viewer.is_operator
     owns = viewer is None or viewer.id == row.principal
-    acknowledged = state == State.FAILED and row.requeued_as is None
-    retry_is_pending = state == State.QUEUED and row.attempt > 0 and row.stage == Stage.FUTURE
+    # A child that its parent awaited is closed as it fails, which nobody asked for.
+    acknowledged = state == State.FAILED and row.requeued_as is None and row.closed_at != row.finished_at
+    retry_is_pending = state == State.QUEUED and row.attempt > 0 and row.stage == Stage.FUTURE and not row.wait_kind
     return Job(
         id=UUID(int=row.id.int),
         train=train.name if train else row.train,
@@ -39,16 +43,21 @@ def present(stored: StoredJob, train: TrainSpec | None, viewer: Principal | None
         priority=min(row.priority, MAX_PRIORITY),
         subject_key=row.subject_key,
         principal=row.principal,
+        tenant=row.tenant or row.principal,  # 0.1.0 stored none
         attempt=row.attempt,
         input=msgspec.Raw(show_input(row.input, train.input if train else None)),
         output=None if row.output is None else msgspec.Raw(show_output(row.output, masked=not owns)),
         error=_error(row, detailed) if state == State.FAILED else None,
         progress=None if row.done is None else Progress(row.done, row.total),
         waiting_on=_id(row.head_id) if state == State.QUEUED and row.head_id != row.id else None,
+        waiting_for=_waiting_for(row),
+        children=None,
         parent_id=_id(row.parent_id),
         requeued_from=_id(row.requeued_from),
         requeued_as=_id(row.requeued_as),
         cancel_requested=bool(row.cancel_requested),
+        cancel_reason=CancelReason(row.cancel_reason or "requested") if state == State.CANCELLED else None,
+        superseded_by=_id(row.superseded_by),
         created_at=to_datetime(row.created_at),
         scheduled_at=to_datetime(row.due_at if retry_is_pending else row.scheduled_at),
         started_at=row.started_at and to_datetime(row.started_at),
@@ -76,6 +85,13 @@ def _id(value: UUID | None) -> UUID | None:
     return value and UUID(int=value.int)  # asyncpg has a subclass of its own
 
 
+def _waiting_for(row: AnyRow) -> WaitingFor | None:
+    """A job that was woken waits only for a slot."""
+    if row.stage != Stage.FUTURE or row.wait_kind is None or row.woken:
+        return None
+    return WaitingFor(WaitKind(row.wait_kind), row.wait_name, to_datetime(row.due_at) if row.due_at < NEVER else None)
+
+
 def _error(row: AnyRow, detailed: bool) -> JobError | None:
     if row.error_code is None:
         return None
@@ -89,12 +105,14 @@ def _attempts(stored: StoredJob, detailed: bool) -> list[AttemptRecord]:
     rows: list[tuple[AnyRow, Any]] = [
         (row, "failed" if row.action == Action.RETRIED else row.action) for row in stored.attempts
     ]
-    finished = last.attempt - (stored.state == State.RUNNING)
+    is_suspended = stored.state == State.QUEUED and last.wait_kind is not None
+    finished = last.attempt - (stored.state == State.RUNNING or is_suspended)
     rows = [
         (row, outcome) for row, outcome in rows if row.attempt <= finished
     ]  # these were read after the job's own row
     if last.attempt > (rows[-1][0].attempt if rows else 0):
-        rows.append((last, "lost" if last.error_code == ErrorCode.WORKER_LOST else stored.state.value))
+        outcome = "waiting" if is_suspended else stored.state.value
+        rows.append((last, "lost" if last.error_code == ErrorCode.WORKER_LOST else outcome))
     return [
         AttemptRecord(
             row.attempt,

@@ -46,6 +46,8 @@ def state_of(row: AnyRow) -> State:
 
 
 WITH_STATE = jobs.outerjoin(queue, queue.c.seq == jobs.c.seq).outerjoin(outcomes, outcomes.c.seq == jobs.c.seq)
+# A queue row's own `started_at` is that of its latest claim, which may have resumed the attempt after a wait.
+STARTED_AT = func.coalesce(outcomes.c.started_at, queue.c.attempt_started_at, queue.c.started_at).label("started_at")
 _BY_KEY = (
     select(*jobs.c["idempotency_key", "seq", "id", "origin", "input"], queue.c.stage, outcomes.c.state)
     .select_from(WITH_STATE)
@@ -55,11 +57,12 @@ _head = jobs.alias("head")
 _head_seq = QualifiedColumn(head_of("shunter_queue.subject_key"))
 _WHOLE = select(
     jobs,
-    *queue.c["stage", "due_at", "cancel_requested"],
-    *outcomes.c["state", "finished_at", "closed_at", "requeued_as", "output"],
+    *queue.c["stage", "due_at", "cancel_requested", "wait_kind", "wait_name", "woken"],
+    *outcomes.c["state", "finished_at", "closed_at", "requeued_as", "output", "cancel_reason", "superseded_by"],
     *outcomes.c["error_code", "error_message", "error_type", "error_text", "error_traceback"],
     *progress.c["done", "total"],
-    *(func.coalesce(outcomes.c[name], queue.c[name]).label(name) for name in ("attempt", "started_at", "worker")),
+    *(func.coalesce(outcomes.c[name], queue.c[name]).label(name) for name in ("attempt", "worker")),
+    STARTED_AT,
     exists().where(junctions.c.seq == jobs.c.seq).label("has_junctions"),
     case((
         queue.c.subject_key.is_not(None),
