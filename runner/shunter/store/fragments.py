@@ -51,8 +51,7 @@ def _listed(actions: Iterable[str]) -> str:
 # These are about a queue row `q` and a verdict `v` on it, at the time `now`.
 ENDS, RETURNS, ATTEMPT_ENDS = _listed(records.ENDS), _listed(records.RETURNS), _listed(records.ATTEMPT_ENDS)
 _UNSTARTED = f"v.action IN {_listed(records.UNSTARTED)}"
-UNCOUNTED = f"""q.stage = {Stage.RUNNING:d} AND q.wait_kind IS NULL
-    AND ({_UNSTARTED} OR coalesce(v.cancel_reason, '') = 'expired')"""  # the claim began an attempt that never ran
+UNCOUNTED = f"{_UNSTARTED} AND q.wait_kind IS NULL"  # the claim began an attempt that never ran
 
 
 def _kept_while_waiting(column: str, value: str) -> str:
@@ -77,6 +76,11 @@ RETURN_TO_QUEUE = f"""
     {_kept_while_waiting("wait_name", "v.wait_name")},
     {_kept_while_waiting("ran_for", "coalesce(v.ran_for, 0)")},
     {_kept_while_waiting("attempt_started_at", "coalesce(q.attempt_started_at, q.started_at)")}"""
+
+
+def has_not_expired(now: str) -> str:
+    """A claim passes over an expired job, which is about to be cancelled."""
+    return f"(expires_at IS NULL OR expires_at > {now})"
 
 
 def first_in_line(subject_key: str) -> str:

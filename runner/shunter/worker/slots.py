@@ -1,11 +1,13 @@
 """Decides how many jobs a worker claims, and when each claimed job starts."""
 
 import heapq
+import math
 import time
 from collections.abc import Collection, Sequence
 
 from shunter.store.records import SUSPECT_AFTER_LOSSES, Claimed
 from shunter.trains.catalog import Catalog
+from shunter.trains.spec import TrainSpec
 from shunter.worker.end_rate import EndRate, Horizon
 
 _LARGEST_CLAIM = 500
@@ -13,7 +15,7 @@ _CLAIMED_IN_ONE_GO = 16
 _LONGEST_WAIT = 0.1  # and three horizons, after which a job that was claimed ahead goes back to the queue
 _FIRST_TIME_ALONE = 10.0
 
-_Waiting = tuple[int, int, Claimed, float]  # its priority, its train's turn, the job, and when to give it back
+_Waiting = tuple[int, int, Claimed, float]  # its priority, its turn, the job, and when to give it back
 
 
 class Slots:
@@ -32,7 +34,8 @@ class Slots:
         self._ahead = 0
         self._waiting_for_slot: list[_Waiting] = []  # two heaps
         self._waiting_for_process: list[_Waiting] = []
-        self._turn, self._last_turn_of = 0, dict[str, int]()
+        self._turn, self._last_turn_of = 0, dict[tuple[str, str], int]()
+        self._expired: list[Claimed] = []
         self._suspect: Claimed | None = None
         self._suspect_has_started = False
         self._suspect_deadline = 0.0
@@ -40,7 +43,7 @@ class Slots:
     @classmethod
     def for_trains(cls, catalog: Catalog, size: int, processes: int) -> "Slots":
         pooled = [name for train in catalog.pooled for name in catalog[train].names]
-        urgent = [name for t in catalog.values() if t.policy.at_most_once or t.policy.rate for name in t.names]
+        urgent = [name for t in catalog.values() if _counts_claims(t) for name in t.names]
         return cls(size, processes, pooled, urgent)
 
     @property
@@ -98,9 +101,9 @@ class Slots:
 
     def give_back(self, *, everything: bool) -> list[Claimed]:
         """Takes out the jobs that have waited too long for a slot, or all that have not started."""
-        if not (self.waiting or self._suspect):
+        if not (self.waiting or self._suspect or self._expired):
             return []
-        now, overdue = time.monotonic(), list[Claimed]()
+        now, overdue, self._expired = time.monotonic(), self._expired, []
         for heap in (self._waiting_for_slot, self._waiting_for_process):
             if late := [entry[2] for entry in heap if everything or entry[3] < now]:
                 heap[:] = sorted(entry for entry in heap if not (everything or entry[3] < now))
@@ -114,26 +117,34 @@ class Slots:
 
     def _line_up(self, claimed: Sequence[Claimed]) -> None:
         """Waiting jobs start in the queue's own order, so a job that was claimed later can still come first."""
-        give_back_at = time.monotonic() + _LONGEST_WAIT + 3 * self.horizon.seconds
+        now = time.monotonic()
+        give_back_at = now + _LONGEST_WAIT + 3 * self.horizon.seconds
         self.waiting += len(claimed)
+        if len(self._last_turn_of) > 2 * self.waiting:  # there may be any number of tenants
+            self._last_turn_of = {lane: turn for lane, turn in self._last_turn_of.items() if turn > self._turn}
         for job in claimed:
-            turn = self._last_turn_of[job.train] = max(self._last_turn_of.get(job.train, 0), self._turn) + 1
+            lane = job.train, job.tenant
+            turn = self._last_turn_of[lane] = max(self._last_turn_of.get(lane, 0), self._turn) + 1
             priority = job.rank >> 56
             if job.train in self._urgent and self._ahead:
                 priority = -1
                 self._reset_rates()
             heap = self._waiting_for_process if job.train in self.pooled else self._waiting_for_slot
-            heapq.heappush(heap, (priority, turn, job, give_back_at))
+            heapq.heappush(heap, (priority, turn, job, min(give_back_at, now + _time_left(job))))
 
     def _take_next(self) -> Claimed | None:
-        heap, pooled = self._waiting_for_slot, self._waiting_for_process
-        if pooled and self.processes_busy < self.processes and (not heap or pooled[0] < heap[0]):
-            heap = pooled
-        if not heap or self.busy >= self.size:
-            return None
-        _, self._turn, job, _ = heapq.heappop(heap)
-        self.waiting -= 1
-        return self._started(job)
+        while self.busy < self.size:
+            heap, pooled = self._waiting_for_slot, self._waiting_for_process
+            if pooled and self.processes_busy < self.processes and (not heap or pooled[0] < heap[0]):
+                heap = pooled
+            if not heap:
+                break
+            _, self._turn, job, give_back_at = heapq.heappop(heap)
+            self.waiting -= 1
+            if job.expires_at is None or give_back_at > time.monotonic():
+                return self._started(job)
+            self._expired.append(job)
+        return None
 
     def _take_suspect(self) -> list[Claimed]:
         """A job that may be what kills its workers waits for the others to end, so that a further loss is its own."""
@@ -154,6 +165,14 @@ class Slots:
     def _reset_rates(self) -> None:
         self._rate.reset()
         self._pooled_rate.reset()
+
+
+def _counts_claims(train: TrainSpec) -> bool:
+    return bool(train.policy.at_most_once or train.policy.rate or getattr(train.policy, "tenant_rate", None))
+
+
+def _time_left(job: Claimed) -> float:
+    return math.inf if job.expires_at is None else job.expires_at - (job.claimed_at or 0)
 
 
 def _time_alone(suspect: Claimed) -> float:

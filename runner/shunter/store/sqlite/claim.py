@@ -22,6 +22,7 @@ from shunter.store.fragments import (
     PRIORITY_OF_RANK,
     SHORTLY,
     due_stage,
+    has_not_expired,
     head_of,
     lanes,
     may_take_subject,
@@ -63,10 +64,11 @@ _FIRST_OF_EACH_SHARE = f"""
     FROM json_each(?1) lane CROSS JOIN shunter_queue q ON q.seq IN (
         SELECT seq FROM shunter_queue WHERE {_IN_LANE} AND {PRIORITY_OF_RANK} = json_extract(lane.value, '$[2]')
             AND tenant = json_extract(lane.value, '$[3]') AND +seq NOT IN (SELECT value FROM json_each(?3))
+            AND {has_not_expired("?4")}
         ORDER BY rank LIMIT ?2)"""
 _CANDIDATES = f"""
     SELECT json_group_array(json_array(lane.key, q.rank, q.seq, coalesce(q.bulk, 0),
-        CASE WHEN q.subject_key IS NULL OR q.holds THEN 1 ELSE {may_take_subject("q", "?4", "?5")} END))
+        CASE WHEN q.subject_key IS NULL OR q.holds THEN 1 ELSE {may_take_subject("q", "?5", "?4")} END))
     {_FIRST_OF_EACH_SHARE}"""
 _PARK = f"""
     UPDATE shunter_queue SET stage = {Stage.PARKED:d} WHERE seq IN (
@@ -237,7 +239,7 @@ class _Claim:
             places = listed((lane.name, lane.stage, lane.priority, tenant) for lane, tenant in shares)
             skipped, seen = listed(self._passed_over), Counter[int]()
             candidates = await fetch_packed(
-                self._driver, _CANDIDATES, places, size, skipped, self._some_still_to_make_due, self._now
+                self._driver, _CANDIDATES, places, size, skipped, self._now, self._some_still_to_make_due
             )
             for place, _, seq, bulk, may_start in sorted(candidates):
                 seen[place] += 1
@@ -264,4 +266,4 @@ class _Claim:
                 for statement in _RECORD_STARTS:
                     await fetch(self._driver, statement, self._now, listed(starting))
         for places, size in to_park:
-            await fetch(self._driver, _PARK, places, size, "[]")
+            await fetch(self._driver, _PARK, places, size, "[]", self._now)

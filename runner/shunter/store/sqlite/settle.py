@@ -22,8 +22,7 @@ _ROWS = f"""
     FROM shunter_queue q LEFT JOIN shunter_trains t ON t.name = q.train WHERE q.seq {AMONG}"""
 _RETURN = f"""
     UPDATE shunter_queue AS q SET {RETURN_TO_QUEUE}
-    FROM (SELECT ? AS now, ? AS action, ? AS due_in, ? AS wait_kind, ? AS wait_name, ? AS wait_until, ? AS ran_for,
-        NULL AS cancel_reason) v
+    FROM (SELECT ? AS now, ? AS action, ? AS due_in, ? AS wait_kind, ? AS wait_name, ? AS wait_until, ? AS ran_for) v
     WHERE q.seq = ?"""
 _HOLD = f"""
     UPDATE shunter_queue SET stage = {Stage.HELD:d}, cancel_requested = false, started_at = NULL, worker = NULL,
@@ -72,8 +71,7 @@ class _Changes:
                 if action in ATTEMPT_ENDS:
                     self._attempts.append((seq, attempt, action, started_at, now, worker, *error))
                 return
-            never_ran = action in UNSTARTED or verdict.cancel_reason == "expired"
-            if never_ran and stage == Stage.RUNNING and not resumed_from:
+            if action in UNSTARTED and not resumed_from:
                 attempt, started_at = attempt - 1, started_at if attempt > 1 else None
             if action in RETURNS:
                 self.overruled.append(seq)

@@ -93,7 +93,7 @@ BEGIN
                         OR {may_take_subject[q,some_still_to_make_due,now]} AS may_start
                     FROM unnest(shares) WITH ORDINALITY share, LATERAL (
                         SELECT ctid AS address, seq, subject_key, holds, bulk FROM shunter_queue
-                        WHERE {IN_SHARE} AND seq <> ALL(passed_over)
+                        WHERE {IN_SHARE} AND seq <> ALL(passed_over) AND {has_not_expired[now]}
                         ORDER BY {IN_LANE_ORDER} LIMIT share.quota FOR NO KEY UPDATE SKIP LOCKED
                     ) q OFFSET 0
                 ) candidate
