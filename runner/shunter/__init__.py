@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     from shunter.core.principal import Principal as Principal
     from shunter.core.principal import trusted as trusted
     from shunter.core.settings import Settings as Settings
+    from shunter.errors import ChildFailed as ChildFailed
     from shunter.errors import Refused as Refused
+    from shunter.errors import RetryAfter as RetryAfter
     from shunter.errors import ShunterError as ShunterError
     from shunter.execution.bus import TrainBus as TrainBus
     from shunter.execution.context import RunContext as RunContext
@@ -21,7 +23,10 @@ if TYPE_CHECKING:
     from shunter.execution.remote import Remote as Remote
     from shunter.hooks.context import enqueue_session as enqueue_session
     from shunter.trains.queue_context import QueueContext as QueueContext
+    from shunter.trains.signal import Received as Received
+    from shunter.trains.signal import Signal as Signal
     from shunter.trains.train import Backoff as Backoff
+    from shunter.trains.train import Debounce as Debounce
     from shunter.trains.train import Inject as Inject
     from shunter.trains.train import NoInput as NoInput
     from shunter.trains.train import Train as Train
@@ -32,14 +37,15 @@ _HOMES = {
     "trains.queue_context": ("QueueContext",),
     "core.options": ("Item",),
     "app": ("App",),
-    "errors": ("Refused", "ShunterError"),
+    "errors": ("ChildFailed", "Refused", "RetryAfter", "ShunterError"),
     "execution.bus": ("TrainBus",),
     "execution.context": ("RunContext", "SyncRunContext"),
     "execution.remote": ("Remote",),
     "core.jobs": ("Accepted", "Job", "State"),
     "core.principal": ("Authenticator", "Principal", "trusted"),
     "core.settings": ("Settings",),
-    "trains.train": ("Backoff", "Inject", "NoInput", "Train"),
+    "trains.signal": ("Received", "Signal"),
+    "trains.train": ("Backoff", "Debounce", "Inject", "NoInput", "Train"),
 }
 
 if not TYPE_CHECKING:

@@ -29,8 +29,9 @@ from shunter.store.open_transactions import refuse_second_writer
 from shunter.store.records import Origin
 from shunter.store.schema import migrate
 from shunter.trains.catalog import Catalog
+from shunter.trains.policy import TrainOptions
 from shunter.trains.services import Services
-from shunter.trains.train import TrainName, TrainOptions
+from shunter.trains.train import TrainName
 from shunter.worker.children import DetachedParent
 
 if TYPE_CHECKING:

@@ -1,12 +1,46 @@
 """Every refusal that Shunter gives. Each class is one `code` of the HTTP API."""
 
+import math
 from collections.abc import Sequence
-from typing import ClassVar, NamedTuple
+from datetime import timedelta
+from typing import Any, ClassVar, NamedTuple
 from uuid import UUID
 
 
 class Refused(Exception):
     """Raised by a hook or a train to say no. The caller reads the message, and the job is never retried."""
+
+
+class RetryAfter(Exception):
+    """Raised by a train to start a new attempt after `delay`, without using a retry."""
+
+    def __init__(self, delay: float | timedelta) -> None:
+        try:
+            # Text is taken too, since the delay often comes from another service's Retry-After header.
+            seconds = delay.total_seconds() if isinstance(delay, timedelta) else float(delay)
+        except (TypeError, ValueError):
+            seconds = math.nan
+        if not seconds <= 1e9:
+            raise ValueError(f"RetryAfter takes a timedelta or a number of seconds up to 1e9, not {delay!r}.")
+        self.delay = max(seconds, 0.0)
+        super().__init__(self.delay)
+
+    def __str__(self) -> str:
+        return f"The train asked to be tried again after {self.delay:g} s."
+
+
+class ChildFailed(Exception):
+    """A child that the train waited for has failed or was cancelled. `job` is that child, as a `shunter.Job`."""
+
+    def __init__(self, job: Any) -> None:
+        super().__init__(job)
+        self.job = job
+
+    def __str__(self) -> str:
+        job = self.job
+        if job.state == "cancelled":
+            return f"The child {job.id} of {job.train} was cancelled."
+        return f"The child {job.id} of {job.train} failed" + (f": {job.error.message}" if job.error else ".")
 
 
 class ConfigurationError(Exception):
@@ -53,6 +87,10 @@ class JobNotFound(ShunterError):
 
 class ScheduleNotFound(ShunterError):
     code, status, title = "schedule_not_found", 404, "There is no such schedule."
+
+
+class SignalNotFound(ShunterError):
+    code, status, title = "signal_not_found", 404, "The train declares no such signal."
 
 
 class IdempotencyConflict(ShunterError):
@@ -126,6 +164,22 @@ class EnqueueRefused(ShunterError, Refused):
 
 class TrainRefused(ShunterError):
     code, status, title = "train_refused", 422, "The train refused its input."
+
+
+class TooManyJobs(ShunterError):
+    code, status, title = "too_many_jobs", 429, "The tenant has too many jobs that have not started."
+
+    def __init__(self, detail: str | None = None, *, retry_after: int = 1) -> None:
+        super().__init__(detail)
+        self.retry_after = retry_after  # seconds
+
+
+class TooManySignals(ShunterError):
+    code, status, title = "too_many_signals", 409, "The job has too many signals that it has not read."
+
+
+class TooManySchedules(ShunterError):
+    code, status, title = "too_many_schedules", 409, "The principal has too many schedules."
 
 
 class HookFailed(ShunterError):

@@ -71,9 +71,10 @@ async def sandbox(app: App, *, services: Mapping[Any, object] | None = None, **s
     own_settings = app.settings
     with tempfile.TemporaryDirectory(prefix="shunter-") as folder, app.services.replaced(services or {}):
         app.settings = Settings(**{**dict(own_settings), "database_url": f"sqlite:///{folder}/test.db", **settings})
-        app.bus.keeps_trains_here = True
+        app.bus.keeps_trains_here = app.bus.suspend_at_every_wait = True
         try:
             async with app.running(worker=False):
                 yield Sandbox(app)
         finally:
-            app.settings, app.bus.keeps_trains_here = own_settings, False
+            app.settings = own_settings
+            app.bus.keeps_trains_here = app.bus.suspend_at_every_wait = False

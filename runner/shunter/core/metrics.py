@@ -91,6 +91,10 @@ class Metrics:
         self.refusals = Counter("shunter_refusals", "Requests that were refused.", "train", "reason")
         self.leases_lost = Counter("shunter_leases_lost", "Times that this process lost its lease.")
         self.schedule_ticks = Counter("shunter_schedule_ticks", "Ticks of schedules.", "schedule", "outcome")
+        self.caller_schedule_ticks = Counter(
+            "shunter_caller_schedule_ticks", "Ticks of the schedules that callers have put.", "train", "outcome"
+        )
+        self.signals_sent = Counter("shunter_signals_sent", "Signals that were accepted.", "train", "signal")
         self.job_duration = Histogram("shunter_job_duration_seconds", "Length of an attempt.", "train", bounds=_LONG)
         self.job_wait = Histogram("shunter_job_wait_seconds", "Time from due to started.", "train", bounds=_LONG)
         self.hook_duration = Histogram(

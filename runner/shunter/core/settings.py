@@ -96,6 +96,8 @@ class Settings(BaseSettings):
     per_principal_max_concurrent_run: Count | None = None
     global_max_concurrent_run: Count | None = None
 
+    max_schedules_per_principal: Annotated[int, Field(gt=0, le=1_000_000_000)] = 100_000
+
     worker_concurrency: Count = 100
     worker_processes: Annotated[int, Field(gt=0, le=1024)] | None = None  # as many as there are CPUs
     runner_key: SecretStr | None = None

@@ -10,6 +10,7 @@ from shunter.store.database import EVERY_SIGNAL, Database
 WORK = "work"  # a job may have become ready
 ENDED = "ended"
 CANCEL = "cancel"
+SIGNALLED = "signalled"  # a job was sent a signal, which it may be waiting for in memory
 
 # A notifying commit takes a lock that the whole Postgres server shares, and wakes every process. So each signal is
 # broadcast at most this often, counting the broadcasts of other processes too.

@@ -13,6 +13,7 @@ from shunter.store.models import Models
 from shunter.store.notifier import Notifier
 from shunter.store.reservations import Reservations
 from shunter.store.schedules import StoredSchedules
+from shunter.store.signals import StoredSignals
 from shunter.store.trains import Trains
 
 
@@ -25,6 +26,7 @@ class Store:
         self.lookup = Lookup(database)
         self.diagnostics = Diagnostics(database)
         self.journal = Journal(database)
+        self.signals = StoredSignals(database, self.notifier)
         self.members = Members(database)
         self.trains = Trains(database, self.notifier)
         self.schedules = StoredSchedules(database)

@@ -66,7 +66,9 @@ jobs = Table(
     Column("model", BigInteger),  # the fingerprint of the input model that accepted it; 0.1.0 wrote none
     Column("tenant", _NAME),
     Column("origin_id", Uuid),  # of a resumed job: the first job of its chain
-    _index("shunter_jobs_tenant", "tenant", "seq", where="tenant IS NOT NULL"),
+    Index("shunter_jobs_tenant", text("coalesce(tenant, principal)"), "seq"),
+    _index("shunter_jobs_no_tenant", "seq", where="tenant IS NULL AND principal IS NOT NULL"),  # 0.1.0's
+    _index("shunter_jobs_origin", "origin_id", where="origin_id IS NOT NULL"),
     Index("shunter_jobs_id", "id", unique=True),
     Index("shunter_jobs_train", "train", "seq"),
     Index("shunter_jobs_created", text(BLOCK_OF_JOB), "created_at"),
@@ -167,6 +169,23 @@ junctions = Table(
     Column("error_message", Text),
     Column("error_text", Text),
     Column("digest", LargeBinary),  # of its arguments; 0.1.0 wrote none
+    Column("position", Integer),  # the order in which a job's results first came back; 0.1.0 wrote none
+)
+
+# What a job keeps beside its junctions: its waits, the failures that it caught and the children that it enqueued.
+steps = Table(
+    "shunter_steps",
+    metadata,
+    _key("seq", _SEQ),
+    _key("kind", _NAME),
+    _key("name", _NAME),
+    _key("occurrence", Integer),
+    Column("digest", LargeBinary),  # of its arguments
+    Column("number", Integer),  # the order in which the job's waits began
+    Column("until", Double),
+    Column("position", Integer),  # as for a junction
+    Column("outcome", LargeBinary),
+    Column("fatal", Boolean),  # the latest attempt failed with the error that it gave
 )
 
 progress = Table(
@@ -203,6 +222,7 @@ trains = Table(
     Column("tenant_max_running", Integer),
     Column("tenant_rate_count", Integer),
     Column("tenant_rate_seconds", Double),
+    Column("tenant_max_queued", Integer),
 )
 
 # When each version of a train's input model last accepted a job.
@@ -224,6 +244,16 @@ tenant_starts = Table(
     Index("shunter_tenant_starts_at", "train", "at"),
 )
 
+# For `tenant_max_queued`: a bound on the unstarted jobs of a tenant that has many, which spares counting them.
+tenant_depths = Table(
+    "shunter_tenant_depths",
+    metadata,
+    _key("train", _NAME),
+    _key("tenant", _NAME),
+    _required("at_most", Integer),
+    _required("counted_at", Double),
+)
+
 # Only the tenants that an operator has given settings.
 tenants = Table(
     "shunter_tenants", metadata, _key("name", _NAME), _required("weight", Integer), _required("paused", Boolean)
@@ -236,6 +266,54 @@ flow_ends = Table(
     _key("seq", _SEQ),
     Column("awaited_by", BigInteger),
     _required("has_children", Boolean),
+)
+
+# One `call` or `map` of a job.
+child_waits = Table(
+    "shunter_child_waits",
+    metadata,
+    Column("id", _SEQ, primary_key=True),  # the wait's age
+    _required("seq", _SEQ),
+    _required("key", LargeBinary),
+    Column("total", Integer),  # how many children it has, once all are recorded
+    _required("stop_at_failure", Boolean),
+    _required("ended_below", Integer),  # every child before this position has ended
+    Column("result", Text),  # how it ended
+    Column("closed_at", Double),
+    Column("failed_position", Integer),
+    Column("cycle", Text),  # the explanation, if it was part of one
+    Column("due_at", Double),  # when to check its children or, once it is closed, to cancel them
+    Index("shunter_child_waits_key", "seq", "key", unique=True),
+    _index("shunter_child_waits_open", "id", where="result IS NULL"),
+    _index("shunter_child_waits_due", "due_at", where="due_at IS NOT NULL"),
+    sqlite_autoincrement=True,
+)
+
+child_links = Table(
+    "shunter_child_links",
+    metadata,
+    _key("wait", BigInteger),
+    _key("position", Integer),
+    _required("child", BigInteger),
+    Index("shunter_child_links_child", "child"),
+)
+
+# What was sent to a job. A signal that has been read stays, for replays and for repeats of its idempotency key.
+signals = Table(
+    "shunter_signals",
+    metadata,
+    _key("seq", _SEQ),
+    _key("number", Integer),  # in the order in which the job got them
+    _required("sent_at", Double),
+    _required("name", _NAME),
+    Column("sender", _NAME),
+    Column("roles", Text),
+    Column("idempotency_key", LargeBinary),  # a digest of job, signal, sender and key
+    Column("read_by", LargeBinary),  # the key of the wait that took it
+    Column("payload", LargeBinary),  # none in a row that records that its wait timed out
+    _index("shunter_signals_unread", "seq", "name", "number", where="read_by IS NULL"),
+    _index("shunter_signals_read", "seq", "read_by", where="read_by IS NOT NULL", unique=True),
+    _index("shunter_signals_idempotency", "seq", "idempotency_key", where="idempotency_key IS NOT NULL", unique=True),
 )
 
 # The running processes. One that takes no queued work has no trains, and needs its lease for direct runs.
@@ -264,6 +342,38 @@ schedules = Table(
     _required("mark", Double),  # the time of the last tick that was handled or, for a dependent, its parent's `seq`
     Column("last_run_at", Double),
 )
+
+# The schedules that callers have put.
+caller_schedules = Table(
+    "shunter_caller_schedules",
+    metadata,
+    Column("seq", _SEQ, primary_key=True),
+    _required("tick", BigInteger),  # the number of its next tick
+    Column("due_at", Double),  # of that tick; NULL while it is paused, or has to be worked out again
+    Column("check_at", Double),  # when a process should next take it: `due_at`, or when a claim on it runs out
+    Column("restart_before", Double),  # a time earlier than this means that the clock was set back
+    _required("created_at", Double),
+    Column("last_tick_at", Double),
+    Column("last_job_id", Uuid),
+    _required("paused", Boolean),
+    _required("principal", _NAME),  # empty for the program itself
+    _required("train", _NAME),
+    _required("id", _NAME),
+    Column("roles", Text),
+    _required("rule", Text),
+    Column("last_outcome", Text),
+    Column("error_code", Text),
+    Column("error_message", Text),
+    Column("unreadable_by", Text),  # the fingerprints of the input models that could not read it for this tick
+    _required("input", LargeBinary),
+    Index("shunter_caller_schedules_id", "principal", "train", "id", unique=True),
+    Index("shunter_caller_schedules_check", "train", "check_at"),
+    Index("shunter_caller_schedules_restart", "restart_before"),
+    sqlite_autoincrement=True,
+)
+
+# How many of those each principal has. Whoever adds or deletes one locks this row first.
+schedule_counts = Table("shunter_schedule_counts", metadata, _key("principal", _NAME), _required("count", Integer))
 
 # Tasks that one process does for all.
 duties = Table(

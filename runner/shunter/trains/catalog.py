@@ -1,18 +1,15 @@
 """The trains of an app, by name."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from pydantic import ValidationError
 
 from shunter.errors import ConfigurationError, TrainNotFound
-from shunter.trains.policy import Policy
+from shunter.trains.policy import Policy, TrainOptions
 from shunter.trains.services import Services
 from shunter.trains.spec import TrainSpec
-from shunter.trains.train import TrainName, TrainOptions
-
-NAME = re.compile(r"\w[\w.:-]{0,199}", re.ASCII)
+from shunter.trains.train import NAME, TrainName
 
 
 class Catalog(Mapping[str, TrainSpec]):

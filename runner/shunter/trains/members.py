@@ -8,7 +8,8 @@ from typing import Any
 from shunter.core.callables import VARIADIC, is_async, is_generator, signature_of
 from shunter.errors import ConfigurationError
 from shunter.trains.policy import Policy
-from shunter.trains.train import Train
+from shunter.trains.signal import Signal
+from shunter.trains.train import Debounce, Train
 
 TrainClass = type[Train[Any, Any]]
 
@@ -73,10 +74,18 @@ def _check_class(cls: type, policy: Policy) -> None:
     for wrong, right in _MISNAMED.items():
         if callable(getattr(cls, wrong, None)) and not defines(cls, right):
             raise ConfigurationError(f"{wrong} is never called: name it {right}")
-    # `aliases` is left out because a class may well have such an attribute for its own use.
-    for option in Policy.model_fields.keys() - policy.model_fields_set - {"aliases"}:
-        if hasattr(cls, option) and not inspect.isroutine(getattr(cls, option)):
+    for option in Policy.model_fields.keys() - policy.model_fields_set:
+        if hasattr(cls, option) and _is_meant_as_option(option, getattr(cls, option)):
             raise ConfigurationError(f"the attribute {option} has no effect: pass {option}= to app.train")
+
+
+def _is_meant_as_option(name: str, value: object) -> bool:
+    """A class may well have an attribute under one of the everyday names for its own use."""
+    if name == "signals":
+        return any(isinstance(one, Signal) for one in (value if isinstance(value, list | tuple | set) else [value]))
+    if name == "debounce":
+        return isinstance(value, Debounce)
+    return name not in ("aliases", "tenant", "expires_in") and not inspect.isroutine(value)
 
 
 def _check_hook(cls: type, name: str) -> None:

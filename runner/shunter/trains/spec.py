@@ -28,6 +28,7 @@ class TrainSpec:
         self.called_as = name  # the name or alias by which this spec was looked up
         self.definition = definition
         self.policy = policy
+        self.signals = {signal.name: signal for signal in policy.signals}
         self.description = _description(definition)
         self._services = services
         self.cls = train_class(definition, policy)
@@ -59,8 +60,8 @@ class TrainSpec:
 
     @property
     def must_be_queued(self) -> bool:
-        """Whether HTTP callers are kept from running it directly, which would skip its hook and its key."""
-        return (self.has_hook or self.has_subject) and not self.policy.direct_run
+        """Whether HTTP callers are kept from a direct run, which skips the hook and the key, and takes no signal."""
+        return bool(self.signals) or ((self.has_hook or self.has_subject) and not self.policy.direct_run)
 
     @property
     def executor_name(self) -> str:

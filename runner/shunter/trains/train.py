@@ -1,19 +1,24 @@
 """What users write their trains with."""
 
 import random
-from collections.abc import Awaitable, Callable, Iterable
+import re
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, Protocol, TypedDict, TypeVar, runtime_checkable
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Protocol, TypeVar, runtime_checkable
 
 from pydantic import BaseModel
 
+from shunter.core.callables import is_async, is_generator, signature_of
 from shunter.core.durations import Duration, in_seconds
 from shunter.core.principal import Principal
+from shunter.errors import ConfigurationError
 from shunter.trains.queue_context import QueueContext
 
 In = TypeVar("In", bound=BaseModel)
 Out = TypeVar("Out")
 Service = TypeVar("Service")
+
+NAME = re.compile(r"\w[\w.:-]{0,199}", re.ASCII)
 
 INJECTED = object()
 Inject = Annotated[Service, INJECTED]
@@ -75,27 +80,49 @@ class Backoff:
         return random.uniform(delay * (1 - self.jitter), min(delay * (1 + self.jitter), self.longest))
 
 
+@dataclass(frozen=True, init=False)
+class Debounce:
+    """Of a burst of jobs with one `key`, only the last runs: `wait` after it, and at most `longest` after the first."""
+
+    key: Callable[[Any], object] | None  # of the input; with none, all of a principal's and tenant's jobs share one
+    wait: float
+    longest: float | None
+
+    def __init__(
+        self, key: Callable[[Any], object] | None = None, *, wait: Duration, longest: Duration | None = None
+    ) -> None:
+        wait, longest = in_seconds(wait), in_seconds(longest)
+        limits = (wait,) if longest is None else (wait, longest)
+        if key is not None and not is_function_of_input(key):
+            raise ConfigurationError("The key of a debounce must be a plain function of the input.")
+        if not all(type(limit) in (int, float) and 0 < wait <= limit <= 1e9 for limit in limits):
+            raise ConfigurationError("A debounce needs 0 < wait <= longest, each as seconds or a timedelta.")
+        vars(self).update(key=key, wait=wait, longest=longest)
+
+
+def takes_arguments(function: Any, count: int) -> bool:
+    """Whether calling it with so many positional arguments would run its body."""
+    if not callable(function) or is_generator(function):
+        return False
+    try:
+        signature_of(function).bind(*range(count))
+    except TypeError:
+        return False
+    except ValueError:  # some built-in callables, such as an `attrgetter`, have no signature
+        pass
+    return True
+
+
+def is_function_of_input(function: Any) -> bool:
+    return takes_arguments(function, 1) and not is_async(function)
+
+
 @runtime_checkable
 class RemoteRunner(Protocol):
     """What `shunter.Remote` is to a train's options: where its runner is, and the key to sign with."""
 
     url: str
     key: bytes
-
-
-class TrainOptions(TypedDict, total=False):
-    aliases: Iterable[str]
-    roles: Iterable[str]
-    retries: int
-    backoff: Duration | Backoff
-    timeout: Duration
-    at_most_once: bool
-    hold_subject_on_failure: bool
-    direct_run: bool
-    max_concurrent_run: int | None
-    concurrency: int | None
-    rate: tuple[int, Duration] | None
-    executor: Literal["async", "thread", "process"] | RemoteRunner | None
 
 
 TrainName = str | type[Train[Any, Any]] | Callable[..., Any]

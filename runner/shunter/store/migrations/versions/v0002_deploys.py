@@ -50,6 +50,8 @@ def upgrade() -> None:
     _add_columns()
     _add_indexes()
     _add_tables()
+    _add_flow_tables()
+    _add_schedule_tables()
     op.execute("UPDATE shunter_trains SET max_running = concurrency, concurrency = 0")
     op.execute(_CLAIM_NOTHING if on_postgres else _REFUSE_OLD_RULES)
     if op.get_bind().scalar(sa.text(f"SELECT {_OLD_PROCESS_RUNS}")):
@@ -76,13 +78,14 @@ def _add_columns() -> None:
             "attempt_started_at": sa.Double,
         },
         "outcomes": {"cancel_reason": sa.Text, "superseded_by": sa.Uuid},
-        "junctions": {"digest": sa.LargeBinary},
+        "junctions": {"digest": sa.LargeBinary, "position": sa.Integer},
         "trains": {
             "max_running": sa.Integer,
             "renamed_to": NAME,
             "tenant_max_running": sa.Integer,
             "tenant_rate_count": sa.Integer,
             "tenant_rate_seconds": sa.Double,
+            "tenant_max_queued": sa.Integer,
         },
         "workers": {"release": sa.Text, "declared": sa.Text},
     }
@@ -103,7 +106,9 @@ def _add_indexes() -> None:
         "shunter_queue_lane", "shunter_queue", ["stage", "train", sa.literal_column("(rank >> 56)"), "tenant", "rank"]
     )
     op.drop_index("shunter_queue_stage")
-    _index("shunter_jobs_tenant", "shunter_jobs", ["tenant", "seq"], "tenant IS NOT NULL")
+    _index("shunter_jobs_tenant", "shunter_jobs", [sa.text("coalesce(tenant, principal)"), "seq"])
+    _index("shunter_jobs_no_tenant", "shunter_jobs", ["seq"], "tenant IS NULL AND principal IS NOT NULL")
+    _index("shunter_jobs_origin", "shunter_jobs", ["origin_id"], "origin_id IS NOT NULL")
 
 
 def _index_queue(name: str, columns: list[Any], where: str) -> None:
@@ -131,6 +136,13 @@ def _add_tables() -> None:
     )
     _index("shunter_tenant_starts_at", "shunter_tenant_starts", ["train", "at"])
     op.create_table(
+        "shunter_tenant_depths",
+        sa.Column("train", NAME, primary_key=True),
+        sa.Column("tenant", NAME, primary_key=True),
+        sa.Column("at_most", sa.Integer(), nullable=False),
+        sa.Column("counted_at", sa.Double(), nullable=False),
+    )
+    op.create_table(
         "shunter_tenants",
         sa.Column("name", NAME, primary_key=True),
         sa.Column("weight", sa.Integer(), nullable=False),
@@ -144,6 +156,97 @@ def _add_tables() -> None:
     )
     op.create_table("shunter_compatibility", sa.Column("oldest_release", sa.Text(), primary_key=True))
     op.execute("INSERT INTO shunter_compatibility VALUES ('0.2.0')")
+
+
+def _add_flow_tables() -> None:
+    op.create_table(
+        "shunter_steps",
+        sa.Column("seq", SEQ, primary_key=True, autoincrement=False),
+        sa.Column("kind", NAME, primary_key=True),
+        sa.Column("name", NAME, primary_key=True),
+        sa.Column("occurrence", sa.Integer(), primary_key=True, autoincrement=False),
+        sa.Column("digest", sa.LargeBinary()),
+        sa.Column("number", sa.Integer()),
+        sa.Column("until", sa.Double()),
+        sa.Column("position", sa.Integer()),
+        sa.Column("outcome", sa.LargeBinary()),
+        sa.Column("fatal", sa.Boolean()),
+    )
+    op.create_table(
+        "shunter_signals",
+        sa.Column("seq", SEQ, primary_key=True, autoincrement=False),
+        sa.Column("number", sa.Integer(), primary_key=True, autoincrement=False),
+        sa.Column("sent_at", sa.Double(), nullable=False),
+        sa.Column("name", NAME, nullable=False),
+        sa.Column("sender", NAME),
+        sa.Column("roles", sa.Text()),
+        sa.Column("idempotency_key", sa.LargeBinary()),
+        sa.Column("read_by", sa.LargeBinary()),
+        sa.Column("payload", sa.LargeBinary()),
+    )
+    _index("shunter_signals_unread", "shunter_signals", ["seq", "name", "number"], "read_by IS NULL")
+    for name, column in (("read", "read_by"), ("idempotency", "idempotency_key")):
+        _index(f"shunter_signals_{name}", "shunter_signals", ["seq", column], f"{column} IS NOT NULL", unique=True)
+    op.create_table(
+        "shunter_child_waits",
+        sa.Column("id", SEQ, primary_key=True),
+        sa.Column("seq", SEQ, nullable=False),
+        sa.Column("key", sa.LargeBinary(), nullable=False),
+        sa.Column("total", sa.Integer()),
+        sa.Column("stop_at_failure", sa.Boolean(), nullable=False),
+        sa.Column("ended_below", sa.Integer(), nullable=False),
+        sa.Column("result", sa.Text()),
+        sa.Column("closed_at", sa.Double()),
+        sa.Column("failed_position", sa.Integer()),
+        sa.Column("cycle", sa.Text()),
+        sa.Column("due_at", sa.Double()),
+        sqlite_autoincrement=True,
+    )
+    _index("shunter_child_waits_key", "shunter_child_waits", ["seq", "key"], unique=True)
+    _index("shunter_child_waits_open", "shunter_child_waits", ["id"], "result IS NULL")
+    _index("shunter_child_waits_due", "shunter_child_waits", ["due_at"], "due_at IS NOT NULL")
+    op.create_table(
+        "shunter_child_links",
+        sa.Column("wait", sa.BigInteger(), primary_key=True, autoincrement=False),
+        sa.Column("position", sa.Integer(), primary_key=True, autoincrement=False),
+        sa.Column("child", sa.BigInteger(), nullable=False),
+    )
+    _index("shunter_child_links_child", "shunter_child_links", ["child"])
+
+
+def _add_schedule_tables() -> None:
+    table = "shunter_caller_schedules"
+    op.create_table(
+        table,
+        sa.Column("seq", SEQ, primary_key=True),
+        sa.Column("tick", sa.BigInteger(), nullable=False),
+        sa.Column("due_at", sa.Double()),
+        sa.Column("check_at", sa.Double()),
+        sa.Column("restart_before", sa.Double()),
+        sa.Column("created_at", sa.Double(), nullable=False),
+        sa.Column("last_tick_at", sa.Double()),
+        sa.Column("last_job_id", sa.Uuid()),
+        sa.Column("paused", sa.Boolean(), nullable=False),
+        sa.Column("principal", NAME, nullable=False),
+        sa.Column("train", NAME, nullable=False),
+        sa.Column("id", NAME, nullable=False),
+        sa.Column("roles", sa.Text()),
+        sa.Column("rule", sa.Text(), nullable=False),
+        sa.Column("last_outcome", sa.Text()),
+        sa.Column("error_code", sa.Text()),
+        sa.Column("error_message", sa.Text()),
+        sa.Column("unreadable_by", sa.Text()),
+        sa.Column("input", sa.LargeBinary(), nullable=False),
+        sqlite_autoincrement=True,
+    )
+    _index(f"{table}_id", table, ["principal", "train", "id"], unique=True)
+    _index(f"{table}_check", table, ["train", "check_at"])
+    _index(f"{table}_restart", table, ["restart_before"])
+    op.create_table(
+        "shunter_schedule_counts",
+        sa.Column("principal", NAME, primary_key=True),
+        sa.Column("count", sa.Integer(), nullable=False),
+    )
 
 
 def _skip_deletes(name: str, tables: Any, condition: str, on_postgres: bool) -> None:
