@@ -5,12 +5,11 @@ from uuid import UUID
 
 from fastapi import Response
 
-from shunter.core.jobs import Job, JobFilter, State
+from shunter.core.jobs import Job, State
 from shunter.errors import JobNotFound
-from shunter.store.diagnostics import MOST_COUNTED_AHEAD, TrainStatus
-from shunter.store.listing import Selection
+from shunter.store.diagnostics import MOST_COUNTED_AHEAD, Place, TenantStatus, TrainStatus
 from shunter.store.lookup import StoredJob
-from shunter.store.records import Stage
+from shunter.store.records import NO_TENANT
 from shunter_api.dashboard.visit import Pages, Visit
 from shunter_api.http.problems import NotFound
 
@@ -23,8 +22,8 @@ class Wait:
 
     lane: TrainStatus | None
     blocker: StoredJob | None
-    ahead: int
-    more_ahead: bool
+    tenant: TenantStatus
+    place: Place | None
 
 
 def read_job_id(text: str) -> UUID:
@@ -37,9 +36,8 @@ def read_job_id(text: str) -> UUID:
 @pages.get("/jobs/{id}")
 async def job_page(visit: Visit) -> Response:
     stored, job = await _find(visit)
-    children, _ = await visit.runtime.store.lookup.page(Selection(JobFilter(parent_id=job.id)), 1)
     wait = await _wait_of(visit, stored, job) if job.state == State.QUEUED else None
-    return visit.render("job.html", job=job, row=stored.row, wait=wait, has_children=bool(children))
+    return visit.render("job.html", job=job, row=stored.row, wait=wait, most_counted=MOST_COUNTED_AHEAD)
 
 
 @pages.get("/jobs/{id}/{part}.json")
@@ -81,5 +79,5 @@ async def _wait_of(visit: Visit, stored: StoredJob, job: Job) -> Wait:
     store = visit.runtime.store
     lanes = await store.diagnostics.train_statuses(await store.diagnostics.processes())
     blocker = await store.lookup.by_id(job.waiting_on) if job.waiting_on else None
-    ahead = await store.diagnostics.ahead_of(stored.row.seq, job.train) if stored.row.stage == Stage.READY else 0
-    return Wait(lanes.get(job.train), blocker, ahead, ahead == MOST_COUNTED_AHEAD)
+    [tenant] = (await store.diagnostics.tenant_statuses([(job.train, job.tenant or NO_TENANT)])).values()
+    return Wait(lanes.get(job.train), blocker, tenant, await store.diagnostics.place_of(stored.row.seq))

@@ -54,9 +54,11 @@ async def _list(visit: Visit, template: str, selection: Selection, **values: Any
     held_at = read_cursor(query.get("held_at"))
     below = read_cursor(query.get("cursor")) or held_at
     seqs, more = await store.lookup.page(selection, PAGE_SIZE, below=below)
+    rows = await store.diagnostics.summaries(seqs)
     return visit.render(
         template,
-        rows=await store.diagnostics.summaries(seqs),
+        rows=rows,
+        tenants=await store.diagnostics.tenant_statuses({(row.train, row.tenant) for row in rows if row.state is None}),
         has_newer="cursor" in query or bool(held_at and (await store.lookup.page(selection, 1, above=held_at - 1))[0]),
         top=f"{held_at or seqs[0] + 1:x}" if seqs else "",
         older=f"{seqs[-1]:x}" if more else None,

@@ -26,11 +26,11 @@ class TrainLine:
 
     @property
     def waiting(self) -> int:
-        return self.count.waiting
+        return self.count.backlog
 
     @property
     def stranded(self) -> bool:
-        return self.waiting > 0 and not self.lane.workers
+        return self.waiting > self.count.held_by_tenants and not self.lane.workers
 
 
 @pages.get("")

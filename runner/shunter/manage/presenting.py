@@ -43,7 +43,7 @@ def present(stored: StoredJob, train: TrainSpec | None, viewer: Principal | None
         priority=min(row.priority, MAX_PRIORITY),
         subject_key=row.subject_key,
         principal=row.principal,
-        tenant=row.tenant or row.principal,  # 0.1.0 stored none
+        tenant=row.tenant,
         attempt=row.attempt,
         input=msgspec.Raw(show_input(row.input, train.input if train else None)),
         output=None if row.output is None else msgspec.Raw(show_output(row.output, masked=not owns)),

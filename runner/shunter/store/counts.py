@@ -1,99 +1,208 @@
-"""Counts the queue and the dead letters. These queries read every row that they count."""
+"""Counts the queue and the dead letters. These queries read every row that they count, and no others.
+
+Each function gives its figures by train. Jobs under an alias count for the train's own name.
+"""
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
-from sqlalchemy import func, select
+from sqlalchemy import ColumnElement, Executable, Row, Select, case, func, select, text, union_all
 
 from shunter.store.database import Database
-from shunter.store.fragments import NOW
+from shunter.store.fragments import IS_FUTURE, NOW
 from shunter.store.records import Stage
-from shunter.store.tables import outcomes, queue, starts, trains
+from shunter.store.tables import outcomes, queue, starts, tenant_starts, tenants, trains
 
-_DEPTH_STATES = {
-    Stage.STAGED: "staged",
-    Stage.FUTURE: "scheduled",
-    Stage.READY: "ready",
-    Stage.SUSPECT: "ready",
-    Stage.PARKED: "blocked",
-    Stage.UNREADABLE: "unreadable",
-    Stage.RUNNING: "running",
+_STAGES_OF_STATE = {
+    "staged": (Stage.STAGED,),
+    # Only a claim moves a job on from FUTURE when it falls due, and no worker may be up.
+    "ready": (Stage.FUTURE, Stage.READY, Stage.SUSPECT, Stage.RESUMING),
+    "blocked": (Stage.PARKED,),
+    "unreadable": (Stage.UNREADABLE,),
+    "running": (Stage.RUNNING,),
 }
-_WAITING_STATES = ("ready", "blocked", "unreadable")
+_BACKLOG_STATES = ("ready", "blocked", "unreadable")
+_DEPTH_STATES = (*_STAGES_OF_STATE, "scheduled", "waiting")
 # A busy train is at its rate most of the time, so what counts is the room that it has by an autoscaler's next look.
 _RATE_LOOKAHEAD = 30.0
+# A tenant's window is taken to be this much longer, so that it is still at its rate just before its next start.
+_TENANT_WINDOW_STRETCH = 1.1
 
-_now = select(NOW).scalar_subquery()  # read once, not for each row
-_DEPTHS = select(
-    queue.c.train,
-    queue.c.stage,
-    func.count(),
-    func.count().filter(queue.c.due_at <= _now),
-    func.count().filter(queue.c.direct),
-    _now - func.min(queue.c.due_at),
-).group_by(queue.c.stage, queue.c.train)
-_DEAD_LETTERS = (
-    select(outcomes.c.train, func.count())
-    .where(outcomes.c.state == "failed", outcomes.c.closed_at.is_(None))
-    .group_by(outcomes.c.train)
-)
-_recent_starts = select(func.coalesce(func.sum(starts.c.count), 0)).where(
-    starts.c.train == trains.c.name, starts.c.at > _now + _RATE_LOOKAHEAD - trains.c.rate_seconds
-)
-_RULES = select(
-    *trains.c["name", "renamed_to", "paused", "max_running", "rate_count"],
-    _recent_starts.scalar_subquery().label("recent_starts"),
-)
+AnyRow = Row[*tuple[Any, ...]]
 
 
 @dataclass
 class TrainCount:
-    depth: Counter[str] = field(default_factory=lambda: Counter(dict.fromkeys(_DEPTH_STATES.values(), 0)))
-    oldest_age: float = 0  # of a job that is due and has not started
+    depth: Counter[str] = field(default_factory=lambda: Counter(dict.fromkeys(_DEPTH_STATES, 0)))
+    oldest_age: float = 0  # of a job in the backlog that its tenant's limit or pause does not hold back
     dead_letters: int = 0
     slots_wanted: int = 0  # jobs that workers run, and those that lack only a free slot
+    held_by_tenants: int = 0  # jobs in the backlog whose tenant is paused or at a limit
 
     @property
-    def waiting(self) -> int:
-        """Jobs that are due and have not started."""
-        return sum(self.depth[state] for state in _WAITING_STATES)
+    def backlog(self) -> int:
+        """Jobs that are due and not running."""
+        return sum(self.depth[state] for state in _BACKLOG_STATES)
 
 
-async def count_jobs(database: Database, *, may_take_long: bool) -> dict[str, TrainCount]:
-    """For each train that has jobs. Jobs under an alias count for the train's own name."""
-    async with database.reads.borrow(transaction=database.limits_only_transactions, long_running=may_take_long) as link:
-        rules = {row.name: row for row in await link.sql.execute(_RULES)}
-        depths = (await link.sql.execute(_DEPTHS)).all()
-        dead_letters = (await link.sql.execute(_DEAD_LETTERS)).all()
+_now = select(NOW).scalar_subquery()  # read once, not for each row
 
-    own_names = {name: rule.renamed_to for name, rule in rules.items() if rule.renamed_to}
-    counts, direct_runs = defaultdict[str, TrainCount](TrainCount), Counter[str]()
-    for train, stage, number, due, direct, age in depths:
-        count = counts[name := own_names.get(train, train)]
-        if (state := _DEPTH_STATES.get(stage)) is None:
-            continue
-        if stage == Stage.FUTURE and due:  # only a claim moves a job on when it falls due, and no worker may be up
-            count.depth[state] += number - due
-            state, number = "ready", due
-        count.depth[state] += number
-        if state in _WAITING_STATES:
-            count.oldest_age = max(count.oldest_age, age)
-        elif stage == Stage.RUNNING:
-            direct_runs[name] += direct
-    for train, number in dead_letters:
-        counts[own_names.get(train, train)].dead_letters += number
 
-    recent_starts = Counter[str]()
-    for name, rule in rules.items():
-        recent_starts[own_names.get(name, name)] += rule.recent_starts
-    for name, count in counts.items():
-        running, room = count.depth["running"] - direct_runs[name], math.inf
-        if name in rules:
-            rule = rules[name]
-            by_concurrency = None if rule.max_running is None else rule.max_running - running
-            by_rate = None if rule.rate_count is None else rule.rate_count - recent_starts[name]
-            limits = (0 if rule.paused else math.inf, by_concurrency, by_rate)
-            room = min(limit for limit in limits if limit is not None)
-        count.slots_wanted = running + int(min(count.depth["ready"] + count.depth["unreadable"], max(room, 0)))
+def _own_name(train: ColumnElement[str]) -> ColumnElement[str]:
+    named = trains.alias()
+    return func.coalesce(select(named.c.renamed_to).where(named.c.name == train).scalar_subquery(), train)
+
+
+def _stages(*states: str) -> list[int]:
+    return [stage.value for state in states for stage in _STAGES_OF_STATE[state]]
+
+
+def _due_by_tenant() -> Select[*tuple[Any, ...]]:
+    """The tenants that no limit or pause applies to are counted together, as NULL."""
+    limited = select(trains.c.name).where(
+        func.coalesce(trains.c.tenant_max_running, trains.c.tenant_rate_count).is_not(None)
+    )
+    paused = select(tenants.c.name).where(tenants.c.paused)
+    rows = select(
+        *queue.c["train", "stage", "due_at", "direct"],
+        queue.c.wait_kind.is_not(None).label("resumes"),
+        case((queue.c.train.in_(limited) | queue.c.tenant.in_(paused), queue.c.tenant)).label("tenant"),
+    )
+    due = union_all(
+        rows.where(queue.c.stage.in_([stage for stage in _stages(*_STAGES_OF_STATE) if stage != Stage.FUTURE])),
+        rows.where(text(IS_FUTURE), queue.c.due_at <= _now),
+    ).subquery()
+    keys = due.c["train", "tenant", "stage", "direct", "resumes"]
+    alike = select(*keys, func.count().label("jobs"), func.min(due.c.due_at).label("due_at")).group_by(*keys).subquery()
+    named = select(alike, _own_name(alike.c.train).label("name")).subquery()
+
+    def jobs(condition: ColumnElement[bool]) -> ColumnElement[int]:
+        return func.coalesce(func.sum(named.c.jobs).filter(condition), 0)
+
+    resuming = named.c.resumes & named.c.stage.in_(_stages("ready", "unreadable"))
+    return select(
+        named.c.name,
+        named.c.tenant,
+        func.min(named.c.due_at).filter(named.c.stage.in_(_stages(*_BACKLOG_STATES))).label("due_at"),
+        func.min(named.c.due_at).filter(resuming).label("resuming_due_at"),
+        *(jobs(named.c.stage.in_(_stages(state))).label(state) for state in _STAGES_OF_STATE),
+        jobs(named.c.direct & (named.c.stage == Stage.RUNNING.value)).label("direct"),
+        jobs(resuming).label("resuming"),
+    ).group_by(named.c.name, named.c.tenant)
+
+
+def _due_by_standing() -> Select[*tuple[Any, ...]]:
+    """One row for all the tenants of a train that have the same figures, since there may be very many tenants."""
+    due = _due_by_tenant().subquery()
+    starts_under_name = select(func.sum(tenant_starts.c.count)).where(
+        tenant_starts.c.train == trains.c.name,
+        tenant_starts.c.tenant == due.c.tenant,
+        tenant_starts.c.at > _now - trains.c.tenant_rate_seconds * _TENANT_WINDOW_STRETCH,
+    )
+    recent_starts = select(func.sum(starts_under_name.correlate(trains, due).scalar_subquery())).where(
+        func.coalesce(trains.c.renamed_to, trains.c.name) == due.c.name
+    )
+    rated = select(trains.c.name).where(trains.c.tenant_rate_count.is_not(None))
+    standing = select(
+        due,
+        select(tenants.c.paused).where(tenants.c.name == due.c.tenant).scalar_subquery().label("paused"),
+        case((due.c.name.in_(rated), recent_starts.scalar_subquery())).label("recent_starts"),
+    ).subquery()
+    figures = standing.c[("name", *_STAGES_OF_STATE, "direct", "resuming", "paused", "recent_starts")]
+    return select(
+        *figures,
+        func.count().label("tenants"),
+        (_now - func.min(standing.c.due_at)).label("age"),
+        (_now - func.min(standing.c.resuming_due_at)).label("resuming_age"),
+    ).group_by(*figures)
+
+
+_DUE = _due_by_standing()
+_not_due = (
+    select(queue.c.train, func.count().label("jobs"), func.count(queue.c.wait_kind).label("waiting"))
+    .where(text(IS_FUTURE), queue.c.due_at > _now)
+    .group_by(queue.c.train)
+    .subquery()
+)
+_NOT_DUE = select(_own_name(_not_due.c.train), _not_due.c.jobs, _not_due.c.waiting)
+_dead_letters = (
+    select(outcomes.c.train, func.count().label("jobs"))
+    .where(outcomes.c.state == "failed", outcomes.c.closed_at.is_(None))
+    .group_by(outcomes.c.train)
+    .subquery()
+)
+_DEAD_LETTERS = select(_own_name(_dead_letters.c.train), _dead_letters.c.jobs)
+_recent_starts = select(func.coalesce(func.sum(starts.c.count), 0)).where(
+    starts.c.train == trains.c.name, starts.c.at > _now + _RATE_LOOKAHEAD - trains.c.rate_seconds
+)
+_RULES = select(trains, _recent_starts.scalar_subquery().label("recent_starts"))
+
+
+async def count_not_due(database: Database, may_take_long: bool) -> dict[str, TrainCount]:
+    counts = defaultdict[str, TrainCount](TrainCount)
+    for name, jobs, waiting in await _read(database, _NOT_DUE, may_take_long):
+        counts[name].depth.update(scheduled=jobs - waiting, waiting=waiting)
     return dict(counts)
+
+
+async def count_dead_letters(database: Database, may_take_long: bool) -> dict[str, TrainCount]:
+    counts = defaultdict[str, TrainCount](TrainCount)
+    for name, jobs in await _read(database, _DEAD_LETTERS, may_take_long):
+        counts[name].dead_letters += jobs
+    return dict(counts)
+
+
+async def count_due(database: Database, may_take_long: bool) -> dict[str, TrainCount]:
+    """The jobs that are staged, due or running."""
+    rules, recent_starts = {row.name: row for row in await database.read(_RULES)}, Counter[str]()
+    for rule in rules.values():
+        recent_starts[rule.renamed_to or rule.name] += rule.recent_starts
+    standings = defaultdict[str, list[AnyRow]](list)
+    for row in await _read(database, _DUE, may_take_long):
+        standings[row.name].append(row)
+    return {name: _count_train(rows, rules.get(name), recent_starts[name]) for name, rows in standings.items()}
+
+
+def _count_train(standings: Sequence[AnyRow], rule: AnyRow | None, recent_starts: int) -> TrainCount:
+    count = TrainCount()
+    running = resuming = new = 0.0
+    due_again_soon = False
+    for row in standings:
+        count.depth.update({state: int(getattr(row, state)) * row.tenants for state in _STAGES_OF_STATE})
+        own_running, own_resuming = int(row.running - row.direct), int(row.resuming)
+        own_new = int(row.ready + row.unreadable) - own_resuming
+        room = 0 if row.paused else _room(rule and rule.tenant_max_running, own_running)
+        rate_room = _room(rule and rule.tenant_rate_count, int(row.recent_starts or 0))
+        # A job that resumes after a wait is no new start, so no rate holds it back.
+        may_resume = min(own_resuming, room)
+        running += own_running * row.tenants
+        resuming += may_resume * row.tenants
+        new += min(own_new, rate_room, room - may_resume) * row.tenants
+        if room and rate_room:
+            count.oldest_age = max(count.oldest_age, row.age or 0)
+        elif room and rule:
+            count.oldest_age = max(count.oldest_age, row.resuming_age or 0)
+            count.held_by_tenants += (own_new + int(row.blocked)) * row.tenants
+            due_again_soon |= own_new > 0 and rule.tenant_rate_seconds <= _RATE_LOOKAHEAD
+        else:
+            count.held_by_tenants += (own_new + own_resuming + int(row.blocked)) * row.tenants
+    if due_again_soon and not running:
+        new = max(new, 1)  # or the pool would be scaled to nothing between two starts
+    room = 0 if rule and rule.paused else _room(rule and rule.max_running, running)
+    count.slots_wanted = int(running + min(room, resuming + min(new, _room(rule and rule.rate_count, recent_starts))))
+    return count
+
+
+def _room(limit: Any, used: float) -> float:
+    return math.inf if limit is None else max(limit - used, 0)
+
+
+async def _read(database: Database, statement: Executable, may_take_long: bool) -> Sequence[AnyRow]:
+    """Few rows must be found by their index, among however many others. For many, the planner may do better."""
+    if not may_take_long:
+        return await database.read_by_index(statement)
+    async with database.reads.borrow(transaction=database.limits_only_transactions, long_running=True) as link:
+        return (await link.sql.execute(statement)).all()

@@ -2,17 +2,17 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import bindparam, func, select
+from sqlalchemy import ColumnElement, Integer, bindparam, func, literal_column, select
 
 from shunter.store.database import Database
-from shunter.store.fragments import lanes
-from shunter.store.lookup import WITH_STATE, AnyRow
+from shunter.store.fragments import NOW, PRIORITY_OF_RANK, lanes
+from shunter.store.lookup import STARTED_AT, WITH_STATE, AnyRow
 from shunter.store.qualifying import QualifiedText
 from shunter.store.records import Stage
-from shunter.store.tables import jobs, outcomes, progress, queue, trains, workers
+from shunter.store.tables import jobs, outcomes, progress, queue, tenant_starts, tenants, trains, workers
 
 MOST_COUNTED_AHEAD = 10_000
 _ERROR_SHOWN = 200
@@ -20,20 +20,32 @@ _ERROR_SHOWN = 200
 _SUMMARIES = (
     select(
         *jobs.c["seq", "id", "train", "subject_key", "created_at"],
-        *queue.c["stage", "due_at", "cancel_requested"],
-        *outcomes.c["state", "finished_at", "closed_at", "requeued_as", "error_code", "error_type"],
+        *queue.c["stage", "due_at", "cancel_requested", "tenant", "wait_kind", "wait_name"],
+        *outcomes.c["state", "finished_at", "closed_at", "requeued_as", "error_code", "error_type", "cancel_reason"],
         *progress.c["done", "total"],
-        *(func.coalesce(outcomes.c[name], queue.c[name]).label(name) for name in ("attempt", "started_at")),
+        func.coalesce(outcomes.c.attempt, queue.c.attempt).label("attempt"),
+        STARTED_AT,
         func.substr(func.coalesce(outcomes.c.error_text, outcomes.c.error_message), 1, _ERROR_SHOWN).label("error"),
     )
     .select_from(WITH_STATE.outerjoin(progress, progress.c.seq == jobs.c.seq))
     .where(jobs.c.seq.in_(bindparam("seqs", expanding=True)))
 )
-_LANES = QualifiedText(lanes(f"{Stage.READY:d}", "shunter_now()"))
+_LANES = [QualifiedText(lanes(f"{stage:d}", "shunter_now()")) for stage in (Stage.READY, Stage.RESUMING)]
+_PRIORITY = literal_column(PRIORITY_OF_RANK, Integer())
 _held = select(func.count()).where(queue.c.stage == Stage.HELD.value, queue.c.train == trains.c.name)
 _TRAINS = select(trains, _held.scalar_subquery().label("held"))
 _WORKERS = select(*workers.c["id", "trains", "slots", "started_at"]).order_by(workers.c.id)
 _BUSY = select(queue.c.worker, func.count()).where(queue.c.stage == Stage.RUNNING.value).group_by(queue.c.worker)
+_RUNNING_BY_TENANT = (
+    select(queue.c.train, queue.c.tenant, func.count())
+    .where(queue.c.stage == Stage.RUNNING.value, ~queue.c.direct)
+    .group_by(queue.c.train, queue.c.tenant)
+)
+_STARTS_BY_TENANT = (
+    select(trains.c.name, tenant_starts.c.tenant, func.sum(tenant_starts.c.count))
+    .where(tenant_starts.c.train == trains.c.name, tenant_starts.c.at > NOW - trains.c.tenant_rate_seconds)
+    .group_by(trains.c.name, tenant_starts.c.tenant)
+)
 
 
 @dataclass
@@ -63,6 +75,26 @@ class TrainStatus:
         return bool(self.workers) and all(worker.busy >= worker.slots for worker in self.workers)
 
 
+@dataclass
+class TenantStatus:
+    """What decides whether one tenant's due jobs of a train start."""
+
+    paused: bool
+    concurrency: int | None
+    rate: tuple[int, float] | None
+    at_concurrency: bool
+    at_rate: bool
+
+
+@dataclass
+class Place:
+    """Where a job stands among its train's jobs that are in line. The counts stop at `MOST_COUNTED_AHEAD`."""
+
+    more_urgent: int  # of a higher priority, whatever their tenants
+    older: int  # of its own priority and tenant
+    takes_turns: bool  # other tenants have jobs at its priority
+
+
 class Diagnostics:
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -81,7 +113,7 @@ class Diagnostics:
 
     async def train_statuses(self, processes: Sequence[Process]) -> dict[str, TrainStatus]:
         """Of every train that any process has declared, and of their aliases."""
-        rooms = await self._database.read_by_index(_LANES)
+        rooms = [row for statement in _LANES for row in await self._database.read_by_index(statement)]
         at_concurrency = {row.name for row in rooms if row.concurrency_room is not None and row.concurrency_room <= 0}
         at_rate = {row.name for row in rooms if row.rate_room is not None and row.rate_room <= 0}
         rows, held = await self._database.read_by_index(_TRAINS), Counter[str]()
@@ -101,12 +133,58 @@ class Diagnostics:
             for row in rows
         }
 
-    async def ahead_of(self, seq: int, train: str) -> int:
-        """How many ready jobs of its train start before a job, counted up to `MOST_COUNTED_AHEAD`."""
-        own = queue.alias("own")
-        rank = select(own.c.rank).where(own.c.seq == seq).scalar_subquery()
-        ahead = select(queue.c.rank).where(
-            queue.c.stage == Stage.READY.value, queue.c.train == train, queue.c.rank < rank
+    async def tenant_statuses(self, jobs: Collection[tuple[str, str]]) -> dict[tuple[str, str], TenantStatus]:
+        """For each train and tenant that is given. The limits count the jobs under all of a train's names."""
+        if not jobs:
+            return {}
+        read, names = self._database.read_by_index, {tenant for _, tenant in jobs}
+        rules = {row.name: row for row in await read(select(trains))}
+        paused = {
+            row.name for row in await read(select(tenants.c.name).where(tenants.c.paused, tenants.c.name.in_(names)))
+        }
+        own_names = {name: rule.renamed_to or name for name, rule in rules.items()}
+        running, started = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
+        for counts, statement in (
+            (running, _RUNNING_BY_TENANT.where(queue.c.tenant.in_(names))),
+            (started, _STARTS_BY_TENANT.where(tenant_starts.c.tenant.in_(names))),
+        ):
+            for train, tenant, count in await read(statement):
+                counts[own_names.get(train, train), tenant] += count
+
+        def status(train: str, tenant: str) -> TenantStatus:
+            if (rule := rules.get(train)) is None:
+                return TenantStatus(tenant in paused, None, None, False, False)
+            most, rate, key = rule.tenant_max_running, rule.tenant_rate_count, (own_names[train], tenant)
+            return TenantStatus(
+                tenant in paused,
+                most,
+                rate and (rate, rule.tenant_rate_seconds),
+                most is not None and running[key] >= most,
+                rate is not None and started[key] >= rate,
+            )
+
+        return {job: status(*job) for job in jobs}
+
+    async def place_of(self, seq: int) -> Place | None:
+        """None unless the job is in line."""
+        in_line = select(*queue.c["stage", "train", "tenant", "rank"], _PRIORITY.label("priority")).where(
+            queue.c.seq == seq
         )
-        counting = select(func.count()).select_from(ahead.limit(MOST_COUNTED_AHEAD).subquery())
-        return int((await self._database.read_by_index(counting))[0][0])
+        own = next(iter(await self._database.read_by_index(in_line)), None)
+        if own is None or own.stage not in (Stage.READY, Stage.RESUMING):
+            return None
+
+        def counted(most: int, *conditions: ColumnElement[bool]) -> ColumnElement[int]:
+            found = select(queue.c.rank).where(queue.c.stage == own.stage, queue.c.train == own.train, *conditions)
+            return select(func.count()).select_from(found.limit(most).subquery()).scalar_subquery()
+
+        as_urgent = own.priority == _PRIORITY
+        [(more_urgent, older, other_tenants)] = await self._database.read_by_index(
+            select(
+                counted(MOST_COUNTED_AHEAD, own.priority > _PRIORITY),
+                counted(MOST_COUNTED_AHEAD, as_urgent, queue.c.tenant == own.tenant, queue.c.rank < own.rank),
+                # Two ranges of the index, which leave out the tenant's own backlog.
+                counted(1, as_urgent, queue.c.tenant < own.tenant) + counted(1, as_urgent, queue.c.tenant > own.tenant),
+            )
+        )
+        return Place(more_urgent, older, other_tenants > 0)

@@ -20,6 +20,7 @@ from shunter.store.tables import jobs, outcomes, queue
 
 Condition = ColumnElement[bool]
 
+TENANT = func.coalesce(jobs.c.tenant, jobs.c.principal)  # 0.1.0 stored no tenant
 WAITING = (Stage.FUTURE, Stage.READY, Stage.PARKED, Stage.SUSPECT, Stage.UNREADABLE, Stage.RESUMING)
 _STAGES = {
     State.STAGED: (Stage.STAGED,),
@@ -57,7 +58,7 @@ class _Index:
 
     table: Table
     where: Sequence[Condition] = ()
-    key: tuple[str, object] | None = None  # its first column, and the value there
+    key: tuple[Any, object] | None = None  # its first column or expression, and the value there
     by_age: bool = True
 
 
@@ -92,16 +93,17 @@ class Search:
 
     def _consider_job(self, selection: Selection) -> None:
         wanted = self._wanted
-        for name, value, where in (
-            ("subject_key", wanted.subject_key, jobs.c.subject_key.is_not(None)),
-            ("parent_id", wanted.parent_id, jobs.c.parent_id.is_not(None)),
-            ("principal", selection.owner, jobs.c.parent_id.is_(None)),
+        for column, value, where in (
+            (jobs.c.subject_key, wanted.subject_key, [jobs.c.subject_key.is_not(None)]),
+            (jobs.c.parent_id, wanted.parent_id, [jobs.c.parent_id.is_not(None)]),
+            (jobs.c.principal, selection.owner, [jobs.c.parent_id.is_(None)]),
+            (TENANT, wanted.tenant, []),
         ):
             if value is not None:
-                self._indexes.append(_Index(jobs, [where], (name, value)))
-                self._check(jobs, jobs.c[name] == value, where)
+                self._indexes.append(_Index(jobs, where, (column, value)))
+                self._check(jobs, column == value, *where)
         if wanted.train is not None:
-            self._indexes.append(_Index(jobs, key=("train", wanted.train)))
+            self._indexes.append(_Index(jobs, key=(jobs.c.train, wanted.train)))
         if wanted.since:
             self._check(jobs, jobs.c.created_at >= to_seconds(wanted.since))
         if wanted.until:
@@ -111,7 +113,7 @@ class Search:
         wanted, state = self._wanted, self._wanted.state
         if wanted.error_code:
             self._indexes.append(
-                _Index(outcomes, [outcomes.c.error_code.is_not(None)], ("error_code", wanted.error_code.value))
+                _Index(outcomes, [outcomes.c.error_code.is_not(None)], (outcomes.c.error_code, wanted.error_code.value))
             )
             self._check(outcomes, outcomes.c.error_code == wanted.error_code.value)
             if (state := state or State.FAILED) != State.FAILED:
@@ -136,9 +138,9 @@ class Search:
         if state == State.SUCCEEDED:
             self._indexes += [_Index(outcomes), _Index(outcomes, by_retention, by_age=False)]
         elif self._wanted.train is None:
-            self._indexes.append(_Index(outcomes, [unsuccessful], ("state", state.value)))
+            self._indexes.append(_Index(outcomes, [unsuccessful], (outcomes.c.state, state.value)))
         else:
-            self._indexes.append(_Index(outcomes, [unsuccessful, in_state], ("train", self._wanted.train)))
+            self._indexes.append(_Index(outcomes, [unsuccessful, in_state], (outcomes.c.train, self._wanted.train)))
         if unhandled and state == State.FAILED:
             self._indexes.append(_Index(outcomes, [*by_retention, outcomes.c.closed_at.is_(None)], by_age=False))
             self._check(outcomes, outcomes.c.closed_at.is_(None))
@@ -194,8 +196,8 @@ class Search:
         age = index.table.c.seq if index.by_age else index.table.c.seq + 0  # which the primary key cannot serve
         entries, order = select(index.table.c.seq).where(age > above, age < below, *index.where), [age]
         if index.key:
-            column = index.table.c[index.key[0]]
-            entries, order = entries.where(self._database.leading_key(column, index.key[1])), [column, age]
+            column, value = index.key
+            entries, order = entries.where(self._database.leading_key(column, value)), [column, age]
         return entries.order_by(*(order if self._oldest_first else (column.desc() for column in order)))
 
     def _matches(self, index: _Index, above: int, below: int) -> Select[int]:

@@ -14,7 +14,7 @@ from shunter.store.batcher import Batcher
 from shunter.store.database import Database
 from shunter.store.fragments import head_of
 from shunter.store.job_sizes import job_sizes
-from shunter.store.listing import Search, Selection
+from shunter.store.listing import TENANT, Search, Selection
 from shunter.store.pool import PooledConnection
 from shunter.store.qualifying import QualifiedColumn
 from shunter.store.records import Stage
@@ -56,7 +56,8 @@ _BY_KEY = (
 _head = jobs.alias("head")
 _head_seq = QualifiedColumn(head_of("shunter_queue.subject_key"))
 _WHOLE = select(
-    jobs,
+    *(column for column in jobs.c if column is not jobs.c.tenant),
+    TENANT.label("tenant"),
     *queue.c["stage", "due_at", "cancel_requested", "wait_kind", "wait_name", "woken"],
     *outcomes.c["state", "finished_at", "closed_at", "requeued_as", "output", "cancel_reason", "superseded_by"],
     *outcomes.c["error_code", "error_message", "error_type", "error_text", "error_traceback"],
