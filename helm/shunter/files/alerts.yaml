@@ -43,6 +43,7 @@ groups:
         annotations:
           summary: Jobs of {{ $labels.train }} are ready, and no live worker runs that train.
 
+      # The gauge leaves out jobs that wait in a flow, and those that their tenant's limit or pause holds back.
       - alert: ShunterBacklogOld
         expr: |
           (
