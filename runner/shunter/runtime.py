@@ -59,6 +59,7 @@ class Runtime:
     ) -> None:
         process = f"{socket.gethostname()}:{os.getpid()}:{secrets.token_hex(3)}"
         parts = _traced_parts() if settings.tracing else _Parts()
+        bus.show_job = present_in_process
         self.catalog = catalog
         self.settings = settings
         self.background = BackgroundTasks()
