@@ -42,7 +42,8 @@ class Sweeper:
         if self._promotes:
             swept = sum(await asyncio.gather(*(self._store.job_writer.confirm(job.seq, job.id) for job in stale)))
         else:
-            swept = len(await self._store.lifecycle.settle([verdict_on(job, Action.CANCELLED) for job in stale]))
+            verdicts = [verdict_on(job, Action.CANCELLED, "stale") for job in stale]
+            swept = len(await self._store.lifecycle.settle(verdicts))
         if swept:
             verb = "Promoted" if self._promotes else "Cancelled"
             log.warning("%s %d jobs that stayed staged past stale_staged_entry_timeout.", verb, swept)

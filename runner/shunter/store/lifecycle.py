@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from operator import attrgetter
 from uuid import UUID
 
-from sqlalchemy import exists, func, select, update
+from sqlalchemy import case, exists, func, select, update
 
 from shunter.core.metrics import Metrics
 from shunter.store.batcher import Batcher
@@ -21,9 +21,9 @@ _FENCE = queue.c["seq", "id", "train", "attempt", "started_at", "stage"]  # the 
 _BATCH = 1000
 
 
-def verdict_on(row: AnyRow, action: Action) -> Verdict:
+def verdict_on(row: AnyRow, action: Action, cancel_reason: str | None = None) -> Verdict:
     claimed_at = row.started_at if row.stage == Stage.RUNNING else None
-    return Verdict(row.seq, row.id, row.train, row.attempt, claimed_at, row.stage, action)
+    return Verdict(row.seq, row.id, row.train, row.attempt, claimed_at, row.stage, action, cancel_reason=cancel_reason)
 
 
 class Lifecycle:
@@ -57,19 +57,22 @@ class Lifecycle:
             await asyncio.sleep(SHORTLY)  # so that a caller which tries again does not spin
         return {verdict.seq for verdict in verdicts}.difference(result.stale)
 
-    async def cancel(self, seqs: Sequence[int]) -> set[int]:
+    async def cancel(self, seqs: Sequence[int], reason: str = "requested") -> set[int]:
         """Cancel waiting jobs, and ask the workers of running ones to. Leaves out those that had ended."""
         reached: set[int] = set()
         unended = select(*_FENCE).where(queue.c.stage + 0 != Stage.HELD)
         while rows := await self._database.read(unended.where(self._database.among(queue.c.seq, set(seqs) - reached))):
-            reached |= await self.settle([verdict_on(r, Action.CANCELLED) for r in rows if r.stage != Stage.RUNNING])
+            waiting = [row for row in rows if row.stage != Stage.RUNNING]
+            reached |= await self.settle([verdict_on(row, Action.CANCELLED, reason) for row in waiting])
             if running := [row.seq for row in rows if row.stage == Stage.RUNNING]:
                 still_running = select(queue.c.seq).where(
                     self._database.among(queue.c.seq, running), queue.c.stage + 0 == Stage.RUNNING
                 )
                 still_running = still_running.with_for_update(key_share=True, skip_locked=True)
                 request = update(queue).where(queue.c.seq.in_(still_running))
-                asked = await self._database.write(request.values(cancel_requested=True).returning(queue.c.seq))
+                first_reason = case((queue.c.cancel_requested, queue.c.cancel_reason), else_=reason)
+                request = request.values(cancel_requested=True, cancel_reason=first_reason)
+                asked = await self._database.write(request.returning(queue.c.seq))
                 reached.update(row.seq for row in asked)
                 self._notifier.notify(CANCEL)
         return reached
