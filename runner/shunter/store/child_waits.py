@@ -87,6 +87,11 @@ def is_open() -> ColumnElement[bool]:
     return func.coalesce(child_waits.c.result, "") == ""
 
 
+def is_link_of_wait() -> ColumnElement[bool]:
+    """An attempt that was lost while it recorded more children than the next one did has left links past the total."""
+    return (child_links.c.wait == child_waits.c.id) & (child_links.c.position < child_waits.c.total)
+
+
 class ChildWaits:
     def __init__(self, database: Database, notifier: Notifier) -> None:
         self._database = database
@@ -124,10 +129,11 @@ class ChildWaits:
         size = func.coalesce(func.length(outcomes.c.output), 0)
         small_output = case((size <= _SMALL_OUTPUT_BYTES, outcomes.c.output))
         child = child_links.c.child
+        last = select(child_waits.c.total - 1).where(child_waits.c.id == wait).scalar_subquery()
         listing = (
             select(child, jobs.c.id, outcomes.c.train, outcomes.c.state, small_output, size)
             .select_from(child_links.outerjoin(outcomes, outcomes.c.seq == child).outerjoin(jobs, jobs.c.seq == child))
-            .where(child_links.c.wait == wait, child_links.c.position >= bindparam("start"))
+            .where(child_links.c.wait == wait, child_links.c.position.between(bindparam("start"), last))
             .order_by(child_links.c.position)
             .limit(_AT_ONCE)
         )

@@ -1,0 +1,98 @@
+"""Passes the ends of jobs on: to the parents that wait for them, and to the children that they were waiting for."""
+
+import asyncio
+
+from shunter.core.background import PeriodicTask
+from shunter.store.child_ends import ChildEnds
+from shunter.store.child_waits import CHILD_WAIT_BEGAN, CHILDREN_UNWANTED
+from shunter.store.fragments import SHORTLY
+from shunter.store.notifier import ENDED
+from shunter.store.store import Store
+from shunter.store.unwanted_children import cancel_unwanted
+from shunter.store.wait_cycles import find_cycles
+
+_ENDS_AT_ONCE = 2000
+_WAITS_AT_ONCE = 500
+_LONGEST_REST = 0.05
+
+
+class FlowEnds:
+    """Three tasks, so that cancelling or checking a large `map` never delays the waking of another job."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._ends = ChildEnds(store.database, store.notifier)
+        self._job_ended = store.notifier.subscribe(ENDED)
+        self._wait_began = store.notifier.subscribe(CHILD_WAIT_BEGAN)
+        self._children_unwanted = store.notifier.subscribe(CHILDREN_UNWANTED)
+        self._handling, self._checking, self._cancelling = asyncio.Lock(), asyncio.Lock(), asyncio.Lock()
+        self._expects_ends = False
+        self._rest = 0.0
+        self._has_worked = False
+
+    def tasks(self, poll_interval: float) -> list[PeriodicTask]:
+        """Only one of them polls, and it wakes the others."""
+        return [
+            PeriodicTask("child waits", self._survey, poll_interval, self._wait_began),
+            PeriodicTask("flow ends", self._on_job_ended, 3600, self._job_ended),
+            PeriodicTask("unwanted children", self._cancel_unwanted, 3600, self._children_unwanted),
+        ]
+
+    async def catch_up(self) -> bool:
+        """Do all that is due. Gives whether a job may have been woken or cancelled since the last call."""
+        while any([await step() is not None for step in (self._check_sealed, self._handle_ends, self._cancel_unwanted)]):
+            pass
+        has_worked, self._has_worked = self._has_worked, False
+        return has_worked
+
+    async def _survey(self) -> float | None:
+        backlog = await self._ends.backlog()
+        self._expects_ends = backlog.has_open_waits or backlog.has_ends
+        if backlog.has_ends:
+            self._job_ended.set()
+        if backlog.due_in is None or backlog.due_in > 0:
+            # A wait is checked as soon as it is sealed, even if the database's clock has been set back since.
+            return await self._check_sealed() if backlog.due_in else None
+        self._children_unwanted.set()
+        return await self._check_sealed()
+
+    async def _on_job_ended(self) -> float | None:
+        """While no job waits for children, the end of one costs no query."""
+        if not self._expects_ends:
+            return None
+        if (pause := await self._handle_ends()) is not None:
+            self._rest = 0
+            return pause or None
+        # The jobs that end are in no flow. Looking less often keeps this from slowing them down.
+        await asyncio.sleep(self._rest)
+        self._rest = min(2 * self._rest + 0.001, _LONGEST_REST)
+        return None
+
+    async def _handle_ends(self) -> float | None:
+        """Like the steps below, it gives None if there was nothing to do, and else the pause before the next."""
+        async with self._handling:
+            if not (ends := await self._ends.unhandled(_ENDS_AT_ONCE)):
+                return None
+            self._has_worked = True
+            if len(ends) == _ENDS_AT_ONCE:
+                self._job_ended.set()
+            return 0 if await self._ends.handle(ends) else SHORTLY
+
+    async def _check_sealed(self) -> float | None:
+        """Its children may have ended before they were recorded, and it may have completed a cycle."""
+        async with self._checking:
+            if not (waits := await self._ends.newly_sealed(_WAITS_AT_ONCE)):
+                return None
+            self._has_worked = True
+            checked = await self._ends.check(waits, set(waits))
+            if not (await self._ends.close(await find_cycles(self._store.database, waits)) and checked):
+                return SHORTLY
+            await self._ends.mark_checked(waits)
+            return 0
+
+    async def _cancel_unwanted(self) -> float | None:
+        async with self._cancelling:
+            if (cancelled := await cancel_unwanted(self._store.database, self._store.lifecycle)) is None:
+                return None
+            self._has_worked |= cancelled > 0
+            return 0
