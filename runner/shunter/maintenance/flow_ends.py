@@ -40,32 +40,37 @@ class FlowEnds:
 
     async def catch_up(self) -> bool:
         """Do all that is due. Gives whether a job may have been woken or cancelled since the last call."""
-        while any([await step() is not None for step in (self._check_sealed, self._handle_ends, self._cancel_unwanted)]):
+        while any(
+            [await step() is not None for step in (self._check_sealed, self._handle_ends, self._cancel_unwanted)]
+        ):
             pass
         has_worked, self._has_worked = self._has_worked, False
         return has_worked
 
     async def _survey(self) -> float | None:
         backlog = await self._ends.backlog()
-        self._expects_ends = backlog.has_open_waits or backlog.has_ends
-        if backlog.has_ends:
+        if backlog.has_ends or (backlog.has_open_waits and not self._expects_ends):
             self._job_ended.set()
-        if backlog.due_in is None or backlog.due_in > 0:
-            # A wait is checked as soon as it is sealed, even if the database's clock has been set back since.
-            return await self._check_sealed() if backlog.due_in else None
-        self._children_unwanted.set()
+        self._expects_ends = backlog.has_open_waits or backlog.has_ends
+        if backlog.due_in is None:
+            return None
+        if backlog.due_in <= 0:
+            self._children_unwanted.set()
         return await self._check_sealed()
 
     async def _on_job_ended(self) -> float | None:
         """While no job waits for children, the end of one costs no query."""
         if not self._expects_ends:
             return None
-        if (pause := await self._handle_ends()) is not None:
+        closed_before = self._ends.closed_so_far
+        if pause := await self._handle_ends():
+            return pause
+        if self._ends.closed_so_far > closed_before:
             self._rest = 0
-            return pause or None
-        # The jobs that end are in no flow. Looking less often keeps this from slowing them down.
-        await asyncio.sleep(self._rest)
-        self._rest = min(2 * self._rest + 0.001, _LONGEST_REST)
+        else:
+            # The jobs that end are in no flow, or in the middle of a `map`. Looking less often leaves them the time.
+            await asyncio.sleep(self._rest)
+            self._rest = min(2 * self._rest + 0.001, _LONGEST_REST)
         return None
 
     async def _handle_ends(self) -> float | None:
@@ -76,6 +81,7 @@ class FlowEnds:
             self._has_worked = True
             if len(ends) == _ENDS_AT_ONCE:
                 self._job_ended.set()
+                self._rest = 0
             return 0 if await self._ends.handle(ends) else SHORTLY
 
     async def _check_sealed(self) -> float | None:

@@ -65,6 +65,7 @@ class ChildEnds:
     def __init__(self, database: Database, notifier: Notifier) -> None:
         self._database = database
         self._notifier = notifier
+        self.closed_so_far = 0
 
     async def backlog(self) -> Backlog:
         return Backlog(*(await self._database.read(_BACKLOG))[0])
@@ -138,6 +139,7 @@ class ChildEnds:
                 await link.sql.execute(closing, values)
             if awake:
                 await wake(self._database, link, awake)
+        self.closed_so_far += len(closed)
         if awake:
             self._notifier.notify(WORK)
             self._notifier.notify(CHILD_WAIT_ENDED)

@@ -220,7 +220,9 @@ class ChildWaits:
         return [links.fence in current for links in batch]
 
     async def _read_outcomes(self, waits: list[int]) -> list[Outcome | None]:
-        at_failure = (child_links.c.wait == child_waits.c.id) & (child_links.c.position == child_waits.c.failed_position)
+        at_failure = (child_links.c.wait == child_waits.c.id) & (
+            child_links.c.position == child_waits.c.failed_position
+        )
         failed_seq = select(child_links.c.child).where(at_failure).correlate(child_waits).scalar_subquery()
         failed_id = select(jobs.c.id).where(jobs.c.seq == failed_seq).scalar_subquery().label("failed_id")
         reading = select(*child_waits.c["id", "result", "total", "failed_position", "cycle"], failed_id)
