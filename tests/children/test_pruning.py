@@ -22,7 +22,7 @@ async def rows_in(family, *wanted):
 
 async def test_children_are_kept_while_their_parent_is_unfinished_or_a_dead_letter(family):
     parent = await family.parent()
-    wait, ids = await family.map(parent, 2, stop_at_failure=False)
+    _, ids = await family.map(parent, 2, stop_at_failure=False)
     ids += await family.enqueue(parent, None)
     for child, end in zip(await family.children(), (Action.FAILED, Action.SUCCEEDED, Action.SUCCEEDED), strict=True):
         await family.end(child, end)
@@ -101,7 +101,9 @@ async def test_starts_that_no_tenant_rate_counts_are_forgotten(family, monkeypat
     await family.database.write(update(tables.trains).where(tables.trains.c.name == "a").values(tenant_rate_seconds=60))
     for train in "ab":
         for age in (1, 70, 80, 90, 100):
-            await family.database.write(insert(tables.tenant_starts).values(train=train, tenant="t", at=NOW - age, count=1))
+            await family.database.write(
+                insert(tables.tenant_starts).values(train=train, tenant="t", at=NOW - age, count=1)
+            )
     chore = pruner.Pruner(family.store, Settings())
     while await chore.step() is not None:
         pass

@@ -16,17 +16,24 @@ _WAITS_AT_ONCE = 500
 _LONGEST_REST = 0.05
 
 
+class _Flag:
+    is_set = False
+
+    def __bool__(self) -> bool:
+        return self.is_set
+
+
 class FlowEnds:
     """Three tasks, so that cancelling or checking a large `map` never delays the waking of another job."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._ends = ChildEnds(store.database, store.notifier)
-        self._job_ended = store.notifier.subscribe(ENDED)
+        self._expects_ends = _Flag()  # while no job waits for children, the end of one costs nothing here
+        self._job_ended = store.notifier.subscribe(ENDED, only_while=self._expects_ends)
         self._wait_began = store.notifier.subscribe(CHILD_WAIT_BEGAN)
         self._children_unwanted = store.notifier.subscribe(CHILDREN_UNWANTED)
         self._handling, self._checking, self._cancelling = asyncio.Lock(), asyncio.Lock(), asyncio.Lock()
-        self._expects_ends = False
         self._rest = 0.0
         self._has_worked = False
 
@@ -51,7 +58,7 @@ class FlowEnds:
         backlog = await self._ends.backlog()
         if backlog.has_ends or (backlog.has_open_waits and not self._expects_ends):
             self._job_ended.set()
-        self._expects_ends = backlog.has_open_waits or backlog.has_ends
+        self._expects_ends.is_set = backlog.has_open_waits or backlog.has_ends
         if backlog.due_in is None:
             return None
         if backlog.due_in <= 0:
@@ -59,9 +66,6 @@ class FlowEnds:
         return await self._check_sealed()
 
     async def _on_job_ended(self) -> float | None:
-        """While no job waits for children, the end of one costs no query."""
-        if not self._expects_ends:
-            return None
         closed_before = self._ends.closed_so_far
         if pause := await self._handle_ends():
             return pause

@@ -107,7 +107,9 @@ async def prune_tenant_starts(database: Database, most: int) -> bool:
     oldest_first = select(starts.at).where(starts.train == trains.c.name).order_by(starts.at).limit(1)
     expired = select(trains.c.name, cutoff, oldest_first.offset(most).scalar_subquery())
     some_left = False
-    for train, expiry, batch_end in await database.read_by_index(expired.where(oldest_first.scalar_subquery() < cutoff)):
+    for train, expiry, batch_end in await database.read_by_index(
+        expired.where(oldest_first.scalar_subquery() < cutoff)
+    ):
         stops_early = batch_end is not None and batch_end < expiry
         some_left |= stops_early
         until = batch_end if stops_early else expiry

@@ -10,6 +10,9 @@ from shunter.store.pool import PooledConnection
 from shunter.store.records import Stage
 from shunter.store.tables import queue
 
+_IS_WAITING = (queue.c.stage == Stage.FUTURE) & queue.c.wait_kind.is_not(None) & (queue.c.due_at > NOW)
+WAKE = update(queue).values(woken=True, due_at=case((_IS_WAITING, NOW), else_=queue.c.due_at))
+
 
 async def wake(database: Database, link: PooledConnection, seqs: Collection[int]) -> None:
     """In the transaction that stores what they wait for. Notify `WORK` after its commit.
@@ -17,6 +20,4 @@ async def wake(database: Database, link: PooledConnection, seqs: Collection[int]
     A job that is running is marked instead, and resumes at once if it goes on to suspend, since it may have looked
     just too early. The rows stay locked until the commit.
     """
-    is_waiting = (queue.c.stage == Stage.FUTURE) & queue.c.wait_kind.is_not(None) & (queue.c.due_at > NOW)
-    waking = update(queue).values(woken=True, due_at=case((is_waiting, NOW), else_=queue.c.due_at))
-    await link.sql.execute(waking.where(database.among(queue.c.seq, seqs)))
+    await link.sql.execute(WAKE.where(database.among(queue.c.seq, seqs)))
