@@ -18,7 +18,7 @@ async def test_jobs_start_by_priority_then_age_with_run_now_ahead_of_all(make_ap
         await post("/v1/trains/plain/enqueue", json={"text": "low"})
         await post("/v1/trains/plain/enqueue?priority=31", json={"text": "top"})
         await post("/v1/trains/plain/enqueue-batch", json=[{"input": {"text": t}, "priority": 5} for t in "ab"])
-        await app.enqueue("plain", {"text": "c"}, priority=5)
+        await app.enqueue("plain", {"text": "c"}, priority=5, principal=Principal("api_key:alice"))
         await post("/v1/trains/plain/run-now", json={"text": "now"})
         await drain(app)
     assert app.ran == ["now", "top", "a", "b", "c", "low"]

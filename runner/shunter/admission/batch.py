@@ -8,7 +8,7 @@ from shunter.admission.draft import Draft
 from shunter.admission.idempotency import IdempotencyKeys
 from shunter.admission.pacing import Pacer
 from shunter.core.jobs import Accepted, State
-from shunter.errors import ShunterError
+from shunter.errors import ShunterError, TooManyJobs
 from shunter.hooks.batch_order import BatchPosition
 from shunter.store.job_writer import JobWriter, KeyTaken
 from shunter.store.queue import Queue
@@ -75,20 +75,39 @@ async def admit_without_hooks(drafts: Sequence[Draft], job_writer: JobWriter, ke
 
 
 async def admit_with_hooks(
-    drafts: Sequence[Draft], queue: Queue, admit: Callable[[Draft, BatchPosition], Awaitable[Accepted]]
+    drafts: Sequence[Draft],
+    queue: Queue,
+    keys: IdempotencyKeys,
+    admit: Callable[[Draft, BatchPosition], Awaitable[Accepted]],
 ) -> list[Result]:
     """Hooks run side by side and end in any order, so the ages are reserved first."""
     for draft, seq in zip(drafts, await queue.reserve_seqs(len(drafts)), strict=True):
         draft.job = draft.job._replace(seq=seq)
     results: dict[int, Result] = {}
     waiting, last_position = enumerate(drafts), None
+    last_with_debounce_key: dict[bytes, BatchPosition] = {}
+    full: dict[tuple[str, str | None], TooManyJobs] = {}
+
+    async def admit_one(draft: Draft, position: BatchPosition) -> Result:
+        job = draft.job
+        if job.debounce_key:  # the last to commit supersedes the others, and that must be the last item
+            ahead, last_with_debounce_key[job.debounce_key] = last_with_debounce_key.get(job.debounce_key), position
+            if ahead:
+                await ahead.wait_for_end()
+        elif full and (known := full.get((job.train, job.tenant))):  # this spares a hook and a count
+            return await keys.earlier(draft) or TooManyJobs(known.detail)
+        try:
+            return await admit(draft, position)
+        except TooManyJobs as refusal:
+            full[job.train, job.tenant] = refusal
+            raise
 
     async def admit_next_ones() -> None:
         nonlocal last_position
         for number, draft in waiting:
             position = last_position = BatchPosition(last_position)
             try:
-                results[number] = await admit(draft, position)
+                results[number] = await admit_one(draft, position)
             except ShunterError as refusal:
                 results[number] = refusal
             await position.end()

@@ -4,7 +4,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Any, Self
 
 from shunter.admission.draft import Draft
-from shunter.admission.subjects import checked_subject_key
+from shunter.admission.keys import checked_key
 from shunter.hooks.refusals import refusal_for
 from shunter.hooks.run import Step
 from shunter.store.records import Origin
@@ -33,7 +33,7 @@ class BuiltTrain:
             draft.input = train.input.load(draft.job.input)
         try:
             if (key := await self._build()) is not None:
-                draft.job = draft.job._replace(subject_key=checked_subject_key(train.name, key))
+                draft.job = draft.job._replace(subject_key=checked_key("subject key", train.name, key))
         except BaseException as error:
             await self.__aexit__(type(error), error, error.__traceback__)
             raise

@@ -14,7 +14,16 @@ from shunter.core.jobs import ErrorCode, State
 from shunter.core.options import Options
 from shunter.core.principal import Caller
 from shunter.core.settings import Settings
-from shunter.errors import JobCancelled, ShunterError, TrainFailed, TrainRefused, TrainTimeout, Unavailable, WorkerLost
+from shunter.errors import (
+    JobCancelled,
+    MustBeQueued,
+    ShunterError,
+    TrainFailed,
+    TrainRefused,
+    TrainTimeout,
+    Unavailable,
+    WorkerLost,
+)
 from shunter.execution.failure import NOT_DELIVERED
 from shunter.store.lookup import AnyRow, Lookup
 from shunter.store.records import Action, NewJob, Origin, Verdict
@@ -67,6 +76,8 @@ class DirectRuns:
         self.limits = RunLimits(settings)
 
     async def run(self, train: TrainSpec, given: object, caller: Caller, key: str | None) -> Ran:
+        if train.signals:
+            raise MustBeQueued(f"{train.name} waits for signals. Enqueue it instead.")
         draft = await read(train, given, caller, Options(idempotency_key=key), Origin.RUN, self._settings)
         job, draft.input = draft.job, None
         earlier = await self._keys.earlier_before_running(draft)

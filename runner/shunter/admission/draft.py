@@ -1,12 +1,14 @@
 """From what a caller gave to a job that could be written: authorize, size, parse, stored size."""
 
-import hashlib
 import inspect
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from shunter.codec import TooLarge
+from shunter.admission.keys import key_digest as key_digest
+from shunter.admission.train_options import with_train_options
+from shunter.codec import InputCodec, TooLarge
 from shunter.core.jobs import new_job_id
 from shunter.core.options import Options
 from shunter.core.principal import Caller, Principal
@@ -40,59 +42,64 @@ async def authorize(train: TrainSpec, caller: Caller) -> None:
     if roles and not principal.has_any(roles):
         raise Forbidden(f"{principal.id} has none of the roles that {train.name} asks for.")
     if train.authorizes:
-        await _ask(train, "authorize", principal)
+        await ask(train.cls.authorize, train.name, principal)
 
 
 async def authorize_input(train: TrainSpec, caller: Caller, input: object) -> None:
     if caller.principal and not caller.is_trusted:
-        await _ask(train, "authorize_input", caller.principal, input)
+        await ask(train.cls.authorize_input, train.name, caller.principal, input)
 
 
 async def read(
     train: TrainSpec, given: object, caller: Caller, options: Options, origin: Origin, settings: Settings
 ) -> Draft:
     """`given` is JSON as bytes, an instance of the train's model, or anything that can be written as JSON."""
-    try:
-        if type(given) is bytes or not isinstance(given, train.input_model):
-            input, stored = train.input.accept(_under_cap(train, given, settings), settings.max_stored_input_bytes)
-        else:
-            input, stored = train.input.accept_instance(given, settings.max_stored_input_bytes)
-            if len(stored) > settings.max_input_json_bytes:  # otherwise its JSON, which is no longer, need not be made
-                _under_cap(train, given, settings)
-    except TooLarge as overflow:
-        _under_cap(train, given, settings)
-        raise InputTooLarge(train.name, overflow.size, settings.max_stored_input_bytes) from None
+    input, stored = accept(train.input, train.input_model, train.name, given, settings)
     if train.authorizes_input:
         await authorize_input(train, caller, input)
 
     owner, roles = (caller.principal.id, caller.principal.stored_roles) if caller.principal else (None, None)
-    priority, scheduled_at, delay, key = options
+    priority, scheduled_at, delay, key, expires_in = options
     # Stored under the name that was called, because a replica that knows only that name looks for it there.
     digest = None if key is None else key_digest(owner or "", train.called_as, key)
     job = NewJob(
         new_job_id(), train.name, stored, owner, roles, priority, scheduled_at, delay, digest, origin,
-        caller.parent_id, caller.traceparent, model=train.input.fingerprint,
+        caller.parent_id, caller.traceparent, model=train.input.fingerprint, tenant=caller.tenant or owner,
+        expires_in=expires_in, awaited_by=caller.awaited_by,
     )  # fmt: skip
+    policy = train.policy
+    if caller.tenant or policy.tenant or policy.expires_in or policy.tenant_max_queued or policy.debounce:
+        job = with_train_options(train, input, job, is_tick=caller.is_tick)
     draft = Draft(train, caller, input, job)
     if key is not None and train.aliases:
         draft.alias_keys = tuple(key_digest(owner or "", name, key) for name in train.names if name != train.called_as)
     return draft
 
 
-def _under_cap(train: TrainSpec, given: object, settings: Settings) -> bytes:
-    if len(body := train.input.as_json(given)) > settings.max_input_json_bytes:
-        raise InputTooLarge(train.name, len(body), settings.max_input_json_bytes)
+def accept(codec: InputCodec[Any], model: type, name: str, given: object, settings: Settings) -> tuple[Any, bytes]:
+    """The value and its stored form, both within the caps. `name` is what an error calls their owner."""
+    try:
+        if type(given) is bytes or not isinstance(given, model):
+            return codec.accept(_under_cap(codec, name, given, settings), settings.max_stored_input_bytes)
+        value, stored = codec.accept_instance(given, settings.max_stored_input_bytes)
+    except TooLarge as overflow:
+        _under_cap(codec, name, given, settings)
+        raise InputTooLarge(name, overflow.size, settings.max_stored_input_bytes) from None
+    if len(stored) > settings.max_input_json_bytes:  # otherwise its JSON, which is no longer, need not be made
+        _under_cap(codec, name, given, settings)
+    return value, stored
+
+
+def _under_cap(codec: InputCodec[Any], name: str, given: object, settings: Settings) -> bytes:
+    if len(body := codec.as_json(given)) > settings.max_input_json_bytes:
+        raise InputTooLarge(name, len(body), settings.max_input_json_bytes)
     return body
 
 
-def key_digest(*parts: str) -> bytes:
-    """Only the last part may hold a NUL, so different parts never join to the same text."""
-    return hashlib.sha256("\0".join(parts).encode("utf-8", "surrogatepass")).digest()[:16]
-
-
-async def _ask(train: TrainSpec, method: str, principal: Principal, *arguments: object) -> None:
+async def ask(callback: Callable[..., object], name: str, principal: Principal, *arguments: object) -> None:
+    """Raises Forbidden unless the user's callback allows it. `name` is the train or signal that it guards."""
     try:
-        allowed = getattr(train.cls, method)(principal, *arguments)
+        allowed = callback(principal, *arguments)
         if inspect.isawaitable(allowed):
             allowed = await allowed
     except (Forbidden, Unavailable):
@@ -100,7 +107,8 @@ async def _ask(train: TrainSpec, method: str, principal: Principal, *arguments: 
     except Refused as refusal:
         raise Forbidden(str(refusal)) from refusal
     except Exception:
-        log.warning("%s of %s raised, so the caller is refused.", method, train.name, exc_info=True)
+        culprit = getattr(callback, "__name__", "authorize")
+        log.warning("%s of %s raised, so the caller is refused.", culprit, name, exc_info=True)
         allowed = False
     if not allowed:
-        raise Forbidden(f"{train.name} does not allow this for {principal.id}.")
+        raise Forbidden(f"{name} does not allow this for {principal.id}.")

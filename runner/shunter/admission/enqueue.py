@@ -99,6 +99,8 @@ class Admission:
 
     async def admit(self, draft: Draft, position: BatchPosition | None = None) -> Accepted:
         train, job = draft.train, draft.job
+        if job.max_queued and not position:
+            await self.store.job_writer.depths.wait_for_turn((job,))
         if not (train.has_hook or train.has_subject) or job.origin == Origin.SCHEDULE:
             return await self.keys.commit_once(draft)
         async with BuiltTrain(draft) as built:
@@ -136,7 +138,7 @@ class Admission:
 
     async def on_queue(self, hook: HookRun, draft: Draft, instance: Train[Any, Any]) -> None:
         job = draft.job
-        with HookContext(self, hook, draft.caller, job.train, job.id, job.requeued_from) as ctx:
+        with HookContext(self, hook, draft.caller, job.train, job.id, job.requeued_from, job.tenant) as ctx:
             try:
                 await instance.on_queue(draft.input, ctx)
             finally:
@@ -195,9 +197,10 @@ class Admission:
         return [next(admitted) if isinstance(draft, Draft) else draft for draft in drafts]
 
     async def _admit_in_order(self, drafts: Sequence[Draft]) -> list[Result]:
+        await self.store.job_writer.depths.wait_for_turn(draft.job for draft in drafts)
         with self.around_batch(drafts):
             if any(draft.train.has_hook for draft in drafts):
-                results = await admit_with_hooks(drafts, self.store.database.queue, self.admit)
+                results = await admit_with_hooks(drafts, self.store.database.queue, self.keys, self.admit)
             else:
                 results = await admit_without_hooks(drafts, self.store.job_writer, self.keys)
         for draft, result in zip(drafts, results, strict=True):

@@ -21,6 +21,7 @@ class EnqueueOptions(TypedDict, total=False):
     scheduled_at: datetime | str | None
     delay: float | timedelta | None
     idempotency_key: str | None
+    expires_in: float | timedelta | None
 
 
 class Options(NamedTuple):
@@ -28,6 +29,7 @@ class Options(NamedTuple):
     scheduled_at: float | None = None
     delay: float = 0.0
     idempotency_key: str | None = None
+    expires_in: float | None = None
 
 
 DEFAULT_OPTIONS = Options()
@@ -46,7 +48,7 @@ def read_options(given: Mapping[str, Any]) -> Options:
         return DEFAULT_OPTIONS
     if unknown := given.keys() - Options._fields:
         raise InvalidRequest(f"There is no option named {min(unknown)[:100]!r}.")
-    priority, scheduled_at, delay, key = map(given.get, Options._fields)
+    priority, scheduled_at, delay, key, expires_in = map(given.get, Options._fields)
     if scheduled_at is not None and delay is not None:
         raise InvalidRequest("Give scheduled_at or delay, not both.")
     return Options(
@@ -54,6 +56,7 @@ def read_options(given: Mapping[str, Any]) -> Options:
         None if scheduled_at is None else _scheduled_at(scheduled_at),
         0.0 if delay is None else _delay(delay),
         None if key is None else _idempotency_key(key),
+        None if expires_in is None else _expires_in(expires_in),
     )
 
 
@@ -107,6 +110,12 @@ def _delay(value: object) -> float:
     if not 0 <= (delay := _number(in_seconds(value))) <= MAX_DELAY:
         raise InvalidRequest("delay must be a number of seconds, from 0 up to 100 years.")
     return delay
+
+
+def _expires_in(value: object) -> float:
+    if not 0 < (seconds := _number(in_seconds(value))) <= MAX_DELAY:
+        raise InvalidRequest("expires_in must be a number of seconds, above 0 and up to 100 years.")
+    return seconds
 
 
 def _scheduled_at(value: object) -> float:

@@ -83,6 +83,9 @@ class Caller(NamedTuple):
     trust: TrustedScope | None = None
     parent_id: UUID | None = None  # the job whose hook or run is asking
     traceparent: str | None = None
+    tenant: str | None = None  # the parent's
+    awaited_by: int | None = None  # the parent's wait that the job belongs to
+    is_tick: bool = False  # a schedule asks in its owner's name
 
     @property
     def is_trusted(self) -> bool:

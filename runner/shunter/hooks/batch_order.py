@@ -38,6 +38,9 @@ class BatchPosition:
             await self._ahead._ended.wait()
             self._ahead = None
 
+    async def wait_for_end(self) -> None:
+        await self._ended.wait()
+
     async def join_group_commit(self) -> OrderedWrites | None:
         """Gives the order to write in, or None without a subject. The caller must submit before its next `await`."""
         if self._ahead and (writes := self._ahead._writes) and not writes.interrupted:

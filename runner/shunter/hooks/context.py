@@ -52,6 +52,7 @@ class HookContext(QueueContext):
         train: str,
         job_id: UUID,
         requeued_from: UUID | None,
+        tenant: str | None = None,
     ) -> None:
         self.job_id = job_id
         self.principal = caller.principal
@@ -60,6 +61,7 @@ class HookContext(QueueContext):
         self.admission = admission
         self._caller = caller
         self._train = train
+        self._tenant = tenant
 
     def __enter__(self) -> "HookContext":
         own = (self.hook.transaction,) if self.hook.transaction else ()
@@ -119,7 +121,8 @@ class HookContext(QueueContext):
         try:
             with self.admission.counting_refusals(train):
                 self.hook.check_running()
-                yield Caller(principal or self.principal, current_trust.get(), self.job_id, self._caller.traceparent)
+                trust, traceparent = current_trust.get(), self._caller.traceparent
+                yield Caller(principal or self.principal, trust, self.job_id, traceparent, self._tenant)
         except BaseException as error:
             if self.hook.transaction:  # a deferring hook's enqueues commit one by one, so it may catch their errors
                 self.hook.failed_enqueue = self.hook.failed_enqueue or error

@@ -7,14 +7,14 @@ from contextlib import asynccontextmanager, contextmanager
 from contextvars import Context, copy_context
 from typing import TYPE_CHECKING
 
-from shunter.errors import Unavailable
+from shunter.errors import TooManyJobs, Unavailable
 from shunter.hooks.batch_order import BatchPosition
 from shunter.hooks.connections import PoolShare
 from shunter.store.database import Database
-from shunter.store.job_writer import JobWriter, KeyTaken
+from shunter.store.job_writer import JobWriter, KeyTaken, needs_locks
 from shunter.store.open_transactions import SessionMisuse, open_transactions, refuse_second_writer
 from shunter.store.pool import Deadline, Pool, PooledConnection
-from shunter.store.records import NewJob
+from shunter.store.records import NewJob, Verdict
 from shunter.store.store import Store
 
 if TYPE_CHECKING:
@@ -109,7 +109,7 @@ class HookTransaction:
             await self.close_session()  # it is bound to the connection that has just been given back
         try:
             await self._join_group_commit(new, rows if rows and rows.objects else None)
-        except (Unavailable, KeyTaken):
+        except (Unavailable, KeyTaken, TooManyJobs):
             raise
         except Exception:
             if not (rows and rows.objects):
@@ -128,9 +128,9 @@ class HookTransaction:
         if self._link is None:
             await self._join_group_commit(new, None)
         else:
-            await self._commit_on(self._link, new)
+            superseded = await self._commit_on(self._link, new)
             self.committed = True
-            self._job_writer.count_and_notify(new)
+            self._job_writer.count_and_notify(new, superseded)
 
     async def end(self, *, abandoned: bool = False) -> None:
         """Roll back whatever is not committed. Raises what an `after_commit` listener raises.
@@ -182,13 +182,13 @@ class HookTransaction:
             await self._job_writer.add_together(new, rows)
         self.committed = True
 
-    async def _commit_on(self, link: PooledConnection, new: Sequence[NewJob]) -> None:
+    async def _commit_on(self, link: PooledConnection, new: Sequence[NewJob]) -> Sequence[Verdict]:
         timeout = self._pool.timeout
         try:
             with Deadline(link, timeout):
-                if timeout and any(job.idempotency_key for job in new):
+                if timeout and any(job.idempotency_key or needs_locks(job) for job in new):
                     await link.limit_idling(timeout)  # other replicas' group commits may have to wait for these keys
-                await self._job_writer.write(link, new)
+                superseded = await self._job_writer.write(link, new)
                 await link.commit_and_reset()
         except Exception as error:
             self.raise_if_outage(error)
@@ -198,6 +198,7 @@ class HookTransaction:
             raise
         self._link = None
         self._lender.release(link)
+        return superseded
 
     async def _open(self) -> None:
         if self._share:

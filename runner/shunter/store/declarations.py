@@ -18,6 +18,10 @@ class TrainRules(msgspec.Struct, frozen=True, omit_defaults=True):
     at_most_once: bool = False
     holds_on_failure: bool = False
     has_on_end: bool = False
+    tenant_max_running: int | None = None
+    tenant_rate_count: int | None = None
+    tenant_rate_seconds: float | None = None
+    tenant_max_queued: int | None = None
 
 
 class DeclaredTrain(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -1,7 +1,7 @@
 """The stored rules, names and pause of each train. Claims go by these, whatever the claiming process declares."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import asdict
@@ -85,17 +85,28 @@ def agreed_trains(stored: Mapping[str, StoredTrain], live: LiveDeclarations) -> 
 
 def strictest(rules: Sequence[TrainRules]) -> TrainRules:
     """Rules that break none of the given ones."""
-    rates = [(one.rate_count, one.rate_seconds) for one in rules if one.rate_count and one.rate_seconds]
-    lowest_count = min((count for count, _ in rates), default=0)
     return TrainRules(
-        max_running=min((one.max_running for one in rules if one.max_running is not None), default=None),
-        rate_count=lowest_count or None,
-        # A rate allows `count // lowest_count` windows of the lowest count, so that many must span its own window.
-        rate_seconds=max((seconds / (count // lowest_count) for count, seconds in rates), default=None),
-        at_most_once=any(one.at_most_once for one in rules),
-        holds_on_failure=any(one.holds_on_failure for one in rules),
-        has_on_end=any(one.has_on_end for one in rules),
+        _lowest(one.max_running for one in rules),
+        *_strictest_rate((one.rate_count, one.rate_seconds) for one in rules),
+        any(one.at_most_once for one in rules),
+        any(one.holds_on_failure for one in rules),
+        any(one.has_on_end for one in rules),
+        _lowest(one.tenant_max_running for one in rules),
+        *_strictest_rate((one.tenant_rate_count, one.tenant_rate_seconds) for one in rules),
+        _lowest(one.tenant_max_queued for one in rules),
     )
+
+
+def _lowest(limits: Iterable[int | None]) -> int | None:
+    return min((limit for limit in limits if limit is not None), default=None)
+
+
+def _strictest_rate(given: Iterable[tuple[int | None, float | None]]) -> tuple[int | None, float | None]:
+    if not (rates := [(count, seconds) for count, seconds in given if count and seconds]):
+        return None, None
+    lowest_count = min(count for count, _ in rates)
+    # A rate allows `count // lowest_count` windows of the lowest count, so that many must span its own window.
+    return lowest_count, max(seconds / (count // lowest_count) for count, seconds in rates)
 
 
 def _groups(names: Collection[str], renames: Collection[tuple[str, str]]) -> Iterator[frozenset[str]]:
