@@ -1,7 +1,7 @@
 """The app: its trains and services, and the in-process way to use them."""
 
 import functools
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, cast
 from uuid import UUID
@@ -31,6 +31,7 @@ from shunter.store.schema import migrate
 from shunter.trains.catalog import Catalog
 from shunter.trains.policy import TrainOptions
 from shunter.trains.services import Services
+from shunter.trains.signal import Payload, Signal
 from shunter.trains.train import TrainName
 from shunter.worker.children import DetachedParent
 
@@ -254,6 +255,18 @@ class App:
         """With `wait`, as soon as the job has ended, or else as it is after that long."""
         found = await self.runtime.operations.find(job_id, _caller(principal), in_seconds(wait))
         return self._shown(found, principal)
+
+    @_on_the_apps_loop
+    async def signal(
+        self, job: UUID | Accepted | Job, signal: Signal[Payload] | str,
+        payload: Payload | Mapping[str, Any] | bytes | None = None, *, principal: Principal | None = None,
+        idempotency_key: str | None = None,
+    ) -> None:  # fmt: skip
+        """Commit a signal for the job to read. One with `roles` or `authorize` needs a principal or a trusted scope."""
+        signals, caller = self.runtime.signals, _writer(principal)
+        job_id = job.id if isinstance(job, Accepted | Job) else job
+        recipient = await signals.find(job_id, signal if isinstance(signal, str) else signal.name, caller)
+        await signals.send(recipient, payload, caller, idempotency_key)
 
     @_on_the_apps_loop
     async def cancel(self, job_id: UUID, *, principal: Principal | None = None) -> Job:

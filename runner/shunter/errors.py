@@ -173,6 +173,9 @@ class TooManyJobs(ShunterError):
         super().__init__(detail)
         self.retry_after = retry_after  # seconds
 
+    def extras(self) -> dict[str, object]:
+        return {"retry_after": self.retry_after}
+
 
 class TooManySignals(ShunterError):
     code, status, title = "too_many_signals", 409, "The job has too many signals that it has not read."

@@ -13,17 +13,20 @@ from prometheus_client import Metric
 
 from shunter.admission.direct import DirectRuns
 from shunter.admission.enqueue import Admission
+from shunter.admission.signals import SignalAdmission
 from shunter.core.background import BackgroundTasks, PeriodicTask, Shutdown
 from shunter.core.metrics import Metrics, gauge
 from shunter.core.settings import Settings
 from shunter.errors import Unavailable
 from shunter.execution.bus import TrainBus
-from shunter.maintenance import model_use, throughput
+from shunter.maintenance import expirer, model_use, throughput
+from shunter.maintenance.flow_ends import FlowEnds
 from shunter.maintenance.pruner import Pruner
 from shunter.maintenance.queue_counter import QueueCounter
 from shunter.maintenance.queue_vacuumer import QueueVacuumer
 from shunter.maintenance.reclaimer import Reclaimer
 from shunter.maintenance.sweeper import Sweeper
+from shunter.maintenance.tenant_backfill import TenantBackfill
 from shunter.manage.operations import Operations
 from shunter.manage.presenting import present_in_process
 from shunter.manage.waiting import Waiters
@@ -67,6 +70,7 @@ class Runtime:
         self.metrics = Metrics(catalog)
         self.store = Store(database, self.metrics, process)
         self.admission = parts.admission(catalog, settings, self.store, self.metrics, self.background, self.shutdown)
+        self.signals = SignalAdmission(catalog, settings, self.store, self.metrics, present_in_process)
         self.waiters = Waiters(self.store, self.shutdown)
         self.schedules = Schedules(timetable, catalog, self.store, self.metrics)
         self._declaration = Declaration(tuple(map(_declaration_of, catalog.values())), self.schedules.declared)
@@ -98,11 +102,13 @@ class Runtime:
         self.endings = parts.endings(
             process, self._trains_taken, catalog, self.store, self.admission.hooks, self.admission, present_in_process
         )
+        self.flow_ends = FlowEnds(self.store)
+        self.expirer = expirer.Expirer(self.store)
         self.services = self._services()
         self.metrics.gauges += [self.queue_counter.gauges, self._gauges, database.health.gauges]
         self._draining: asyncio.Task[None] | None = None
-        for name in catalog:
-            self.metrics.start_at_zero(name)
+        for train in catalog.values():
+            self.metrics.start_at_zero(train.name, train.signals)
 
     @property
     def ready(self) -> bool:
@@ -176,6 +182,7 @@ class Runtime:
             PeriodicTask("cancels", cancel_watcher.step, cancels.POLL_INTERVAL, cancel_watcher.wakeup),
             PeriodicTask("unreadable jobs", worker.unreadable.recheck, RECHECK_INTERVAL),
             PeriodicTask("endings", self.endings.step, 2 * poll, self.endings.wakeup),
+            *self.flow_ends.tasks(poll),
             PeriodicTask("schedules", self.schedules.step, 4 * poll, self.schedules.wakeup),
             PeriodicTask("waiters", self.waiters.check, poll, self.waiters.wakeup),
             PeriodicTask("broadcaster", store.notifier.broadcast, 3600, store.notifier.has_unsent),
@@ -188,6 +195,9 @@ class Runtime:
             PeriodicTask("sweeper", Sweeper(store, settings).step, min(settings.stale_staged_entry_timeout / 4, 30)),
             PeriodicTask("reservations", store.reservations.release_forgotten, min(settings.lease / 2, 5)),
             PeriodicTask("pruner", Pruner(store, settings).step, min(shortest_retention / 2, 60)),
+            PeriodicTask("expirer", self.expirer.step, expirer.INTERVAL),
+            PeriodicTask("tenant backfill", TenantBackfill(store.database, store.notifier).step, 86_400),
+            PeriodicTask("tenant depths", store.job_writer.depths.forget_old_bounds, 10),
             PeriodicTask("throughput", self.throughput.record, throughput.INTERVAL),
             PeriodicTask("model use", self.model_use.record, model_use.INTERVAL),
             PeriodicTask("queue vacuumer", QueueVacuumer(store).step, 0.5),
@@ -225,8 +235,14 @@ def _traced_parts() -> _Parts:
 
 def _declaration_of(train: TrainSpec) -> DeclaredTrain:
     policy = train.policy
-    count, seconds = policy.rate or (None, None)
     rules = TrainRules(
-        policy.concurrency, count, seconds, policy.at_most_once, policy.hold_subject_on_failure, train.has_on_end
+        policy.concurrency,
+        *(policy.rate or (None, None)),
+        policy.at_most_once,
+        policy.hold_subject_on_failure,
+        train.has_on_end,
+        policy.tenant_concurrency,
+        *(policy.tenant_rate or (None, None)),
+        policy.tenant_max_queued,
     )
     return DeclaredTrain(train.name, train.aliases, rules, train.input.fingerprint)

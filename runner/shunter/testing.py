@@ -13,11 +13,14 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from shunter.app import App
+from shunter.core.durations import Duration, in_seconds
 from shunter.core.jobs import Job, JobFilter, State
+from shunter.core.options import MAX_DELAY
 from shunter.core.settings import Settings
 from shunter.manage.presenting import present_in_process
 from shunter.store.listing import Selection
-from shunter.store.time_skipping import skip_to_next_work
+from shunter.store.notifier import ENDED, WORK
+from shunter.store.time_skipping import current_time, move_clock, time_to_next_work
 
 
 class Sandbox:
@@ -25,30 +28,33 @@ class Sandbox:
         self._app = app
         self._runtime = app.runtime
         self._database = app.runtime.store.database
+        self._changes = [app.runtime.store.notifier.subscribe(kind) for kind in (WORK, ENDED)]
         app.runtime.schedules.clock_runs = False
 
-    async def drain(self, timeout: float = 60) -> None:
-        """Run all queued work to its end, children, retries and `on_end` included. Time skips over every delay.
+    async def drain(self, timeout: float = 60, *, due_only: bool = False) -> None:
+        """Run all queued work to its end, children, retries and `on_end` included.
 
-        Jobs that cannot run stay queued: those of a paused train, and those behind a held subject.
+        Time skips over every delay, sleep and timeout, unless `due_only` is set. Jobs that cannot run stay queued:
+        those that wait with no timeout, those of a paused train or tenant, and those behind a held subject.
         """
         worker = self._runtime.worker
-        names = [name for train in self._app.trains.values() for name in train.names]
         worker.trains.take(list(self._app.trains))
         try:
             async with asyncio.timeout(timeout):
-                while True:
-                    await worker.until_idle(timeout)
-                    followed = (
-                        await self._runtime.endings.step() == 0 or await self._runtime.schedules.fire_dependents()
-                    )
-                    if not (followed or await skip_to_next_work(self._database, names)):
-                        return
+                while (gap := await self._run_due_work(timeout)) is not None and not due_only:
+                    await self.advance(gap)
         except TimeoutError:
             left = ", ".join(await self._runtime.store.lookup.trains_in_queue())
             raise TimeoutError(f"The work had not ended after {timeout:g} s. These trains have jobs: {left}.") from None
         finally:
             worker.trains.take([])
+
+    async def advance(self, duration: Duration) -> None:
+        """Move the queue's clock forward. Jobs that expire are cancelled, and those that fall due run at `drain`."""
+        if not 0 <= (seconds := in_seconds(duration)) <= MAX_DELAY:
+            raise ValueError("The clock moves forward, by up to 100 years.")
+        await move_clock(self._database, seconds)
+        await self._cancel_expired()
 
     async def jobs(self, train: str | None = None, state: State | str | None = None) -> list[Job]:
         """Oldest first."""
@@ -59,6 +65,28 @@ class Sandbox:
             found += seqs
         stored = [job async for portion in lookup.in_portions(found) for job in portion]
         return [present_in_process(job, self._app.trains.get(job.row.train)) for job in stored]
+
+    async def _run_due_work(self, timeout: float) -> float | None:
+        """Repeats until a round changes nothing. Gives the time until more falls due, if any will."""
+        runtime = self._runtime
+        while True:
+            began_at = await current_time(self._database)
+            for change in self._changes:
+                await change.wait(0)  # which clears it
+            await self._cancel_expired()
+            await runtime.worker.until_idle(timeout)
+            if await runtime.flow_ends.catch_up():
+                continue
+            if await runtime.endings.step() == 0 or await runtime.schedules.fire_dependents():
+                continue
+            gap = await time_to_next_work(self._database, after=began_at)
+            has_changed = runtime.worker.running or any(change.pending for change in self._changes)
+            if not has_changed and (gap is None or gap > 0):
+                return gap
+
+    async def _cancel_expired(self) -> None:
+        while await self._runtime.expirer.step() == 0:
+            pass
 
 
 @asynccontextmanager

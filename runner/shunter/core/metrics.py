@@ -109,12 +109,14 @@ class Metrics:
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
 
-    def start_at_zero(self, train: str) -> None:
+    def start_at_zero(self, train: str, signals: Iterable[str] = ()) -> None:
         """A series that first appears at 1 has no rate, so the first failure would raise no alert."""
         for counter in (self.enqueued, self.retries, self.attempts_lost, self.attempts_undelivered):
             counter[train,] += 0
         for state in ("succeeded", "failed", "cancelled"):
             self.finished[train, state] += 0
+        for signal in signals:
+            self.signals_sent[train, signal] += 0
 
     def count_refusal(self, train: str, error: ShunterError) -> None:
         if not error.counted and not isinstance(error, _NOT_REFUSALS):

@@ -10,7 +10,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from sqlalchemy import ColumnElement, Double, FromClause, Insert, bindparam, case, func, insert, literal, select, update
+from sqlalchemy import ColumnElement, Double, FromClause, Insert, bindparam, func, insert, literal, select, update
 from sqlalchemy.exc import IntegrityError
 
 from shunter.store.database import Database
@@ -21,6 +21,7 @@ from shunter.store.notifier import SIGNALLED, WORK, Notifier
 from shunter.store.pool import PooledConnection
 from shunter.store.records import NEVER, Stage
 from shunter.store.tables import jobs, queue, signals
+from shunter.store.waking import WAKE
 
 MAX_UNREAD = 1000
 
@@ -73,8 +74,6 @@ _REPEATED = _OWN_ROWS.with_only_columns(_own.c.payload).where(_own.c.idempotency
 _IS_UNENDED = (
     (queue.c.seq == _given("seq")) & (func.coalesce(queue.c.id, _JOB_ID) == _JOB_ID) & (queue.c.stage + 0 != Stage.HELD)
 )
-_is_waiting = (queue.c.stage == Stage.FUTURE) & queue.c.wait_kind.is_not(None) & (queue.c.due_at > NOW)
-WAKE = update(queue).values(woken=True, due_at=case((_is_waiting, NOW), else_=queue.c.due_at))
 _WAKE_IF_ACCEPTED = WAKE.where(_IS_UNENDED, ~_REPEATED.exists(), ~_IS_FULL).returning(queue.c.seq)
 _WHY_NOT_STORED = select(_REPEATED.scalar_subquery(), select(queue.c.seq).where(_IS_UNENDED).exists(), _IS_FULL)
 _RECIPIENT = select(*jobs.c["seq", "id", "train", "principal", "parent_id"]).where(jobs.c.id == _JOB_ID)

@@ -2,6 +2,7 @@
 
 from shunter.core.metrics import Metrics
 from shunter.store.assignments import Assignments
+from shunter.store.child_waits import ChildWaits
 from shunter.store.database import Database
 from shunter.store.diagnostics import Diagnostics
 from shunter.store.job_writer import JobWriter
@@ -14,6 +15,7 @@ from shunter.store.notifier import Notifier
 from shunter.store.reservations import Reservations
 from shunter.store.schedules import StoredSchedules
 from shunter.store.signals import StoredSignals
+from shunter.store.tenants import Tenants
 from shunter.store.trains import Trains
 
 
@@ -27,8 +29,10 @@ class Store:
         self.diagnostics = Diagnostics(database)
         self.journal = Journal(database)
         self.signals = StoredSignals(database, self.notifier)
+        self.child_waits = ChildWaits(database, self.notifier)
         self.members = Members(database)
         self.trains = Trains(database, self.notifier)
+        self.tenants = Tenants(database, self.notifier)
         self.schedules = StoredSchedules(database)
         self.models = Models(database)
         self.assignments = Assignments(database, worker)

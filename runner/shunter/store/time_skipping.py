@@ -1,38 +1,52 @@
-"""For the test sandbox: lets delayed work run now, by moving its times back."""
+"""The test sandbox's clock. The database's own cannot be set, so every stored deadline is moved back instead."""
 
-from collections.abc import Sequence
-
-from sqlalchemy import func, select, update
+from sqlalchemy import Column, ColumnElement, Select, Table, case, func, select, update
 
 from shunter.store.database import Database
 from shunter.store.fragments import NOW
-from shunter.store.records import Stage
-from shunter.store.tables import endings, queue, starts, trains
+from shunter.store.records import NEVER, Stage
+from shunter.store.tables import child_waits, endings, queue, signals, starts, steps, tenant_starts, trains
+
+_DEADLINES = (
+    *queue.c["due_at", "expires_at", "debounce_until"],
+    endings.c.due_at,
+    starts.c.at,
+    tenant_starts.c.at,
+    steps.c.until,
+    signals.c.sent_at,  # it is compared with a wait's `until`
+    child_waits.c.due_at,
+)
 
 
-async def skip_to_next_work(database: Database, known_trains: Sequence[str]) -> bool:
-    """Skip to the next moment at which something can run. False if there is none."""
+async def current_time(database: Database) -> float:
+    return float((await database.read(select(NOW)))[0][0])
+
+
+async def move_clock(database: Database, seconds: float) -> None:
+    async with database.transaction() as link:
+        for column in _DEADLINES:
+            await link.sql.execute(update(column.table).where(column < NEVER).values({column: column - seconds}))
+
+
+async def time_to_next_work(database: Database, after: float) -> float | None:
+    """From now to the first moment past `after` at which a job or an `on_end` falls due, or a rate has more room."""
+    candidates = (
+        select(queue.c.due_at).where(queue.c.stage == Stage.FUTURE, queue.c.due_at < NEVER),
+        select(case((endings.c.worker.is_(None), endings.c.due_at), else_=NOW)),  # a call under way has no gap
+        _when_rate_frees(starts, trains.c.rate_seconds),
+        _when_rate_frees(tenant_starts, trains.c.tenant_rate_seconds, queue.c.tenant == tenant_starts.c.tenant),
+    )
+    gaps: list[float | None] = []
+    for moments in candidates:
+        [moment] = moments.selected_columns
+        gaps += (await database.read(moments.with_only_columns(func.min(moment) - NOW).where(moment > after)))[0]
+    return min((gap for gap in gaps if gap is not None), default=None)
+
+
+def _when_rate_frees(started: Table, period: Column[float], *of_job: ColumnElement[bool]) -> Select[float]:
     named = trains.alias("named")
     same_train = func.coalesce(named.c.renamed_to, named.c.name) == func.coalesce(trains.c.renamed_to, trains.c.name)
-    waiting = select(queue.c.seq).where(queue.c.train == named.c.name, same_train, queue.c.stage == Stage.READY)
-    next_moments = (
-        select(func.min(queue.c.due_at) - NOW).where(queue.c.stage == Stage.FUTURE),
-        select(func.min(endings.c.due_at) - NOW).where(endings.c.train.in_(known_trains)),
-        select(func.min(starts.c.at + trains.c.rate_seconds) - NOW).where(
-            starts.c.train == trains.c.name,
-            starts.c.at + trains.c.rate_seconds > NOW,
-            ~trains.c.paused,
-            waiting.exists(),
-        ),
+    held_back = select(queue.c.seq).where(queue.c.train == named.c.name, same_train, queue.c.stage == Stage.READY)
+    return select(started.c.at + period).where(
+        started.c.train == trains.c.name, ~trains.c.paused, held_back.where(*of_job).exists()
     )
-    gaps = [gap for moment in next_moments if (gap := (await database.read(moment))[0][0]) is not None]
-    if not gaps:
-        runnable = select(queue.c.seq).where(
-            queue.c.stage.in_((Stage.READY, Stage.RUNNING)), queue.c.train == trains.c.name, ~trains.c.paused
-        )
-        return bool(await database.read(runnable.where(trains.c.name.in_(known_trains)).limit(1)))
-    if (gap := min(gaps)) > 0:
-        await database.write(update(queue).where(queue.c.stage == Stage.FUTURE).values(due_at=queue.c.due_at - gap))
-        await database.write(update(endings).values(due_at=endings.c.due_at - gap))
-        await database.write(update(starts).values(at=starts.c.at - gap))
-    return True
