@@ -8,9 +8,11 @@ from shunter.errors import InvalidState
 from shunter.schedules.firing import ScheduleInfo
 from shunter_api.openapi.errors import raises
 from shunter_api.openapi.work import KEY_HEADER
+from shunter_api.routes import caller_schedules
 from shunter_api.routes.common import Operator, answer
 
-router = APIRouter(prefix="/v1/schedules", tags=["schedules"])
+router = APIRouter(tags=["schedules"])
+router.include_router(caller_schedules.router)
 
 
 @dataclass
@@ -21,25 +23,25 @@ class ScheduleList:
 _TRIGGER = {"parameters": [KEY_HEADER], **raises(InvalidState)}
 
 
-@router.get("", response_model=ScheduleList)
+@router.get("/v1/schedules", response_model=ScheduleList)
 async def list_schedules(asked: Operator) -> Response:
     """The schedules that the app declares."""
     return answer(ScheduleList(await asked.runtime.schedules.list(asked.caller)))
 
 
-@router.post("/{name}/pause", response_model=ScheduleInfo)
+@router.post("/v1/schedules/{name}/pause", response_model=ScheduleInfo)
 async def pause_schedule(asked: Operator, name: str) -> Response:
     """The schedule makes no job until it is resumed. The pause is stored, so it survives a deploy."""
     return answer(await asked.runtime.schedules.set_paused(name, True, asked.caller))
 
 
-@router.post("/{name}/resume", response_model=ScheduleInfo)
+@router.post("/v1/schedules/{name}/resume", response_model=ScheduleInfo)
 async def resume_schedule(asked: Operator, name: str) -> Response:
     """Ticks that fell into the pause are not made up for."""
     return answer(await asked.runtime.schedules.set_paused(name, False, asked.caller))
 
 
-@router.post("/{name}/trigger", response_model=Accepted, status_code=202, openapi_extra=_TRIGGER)
+@router.post("/v1/schedules/{name}/trigger", response_model=Accepted, status_code=202, openapi_extra=_TRIGGER)
 async def trigger_schedule(asked: Operator, name: str) -> Response:
     """Make one of the schedule's jobs now, even if it is paused or its last job is unfinished."""
     key = read_options({"idempotency_key": asked.call.idempotency_key()}).idempotency_key

@@ -1,1 +1,1 @@
-"""Schedules: what an app declares, when each ticks, and how a tick becomes a job."""
+"""Schedules: those that an app declares and those that callers put, when each ticks, and how a tick becomes a job."""

@@ -1,5 +1,5 @@
-"""Firing schedules. Every replica that declares the stored schedule does, and a tick's idempotency key lets only one
-of them make its job.
+"""Firing the schedules in code. Every replica that declares the stored schedule does, and a tick's idempotency key
+lets only one of them make its job.
 
 A schedule's job skips authorization, the caps, the hook and the subject key.
 """
@@ -12,13 +12,14 @@ from dataclasses import dataclass
 from datetime import datetime
 from uuid import UUID
 
-from shunter.admission.draft import key_digest
+from shunter.admission.keys import key_digest
+from shunter.admission.train_options import with_train_options
 from shunter.core.background import Wakeup
 from shunter.core.jobs import Accepted, State, new_job_id, to_datetime
 from shunter.core.metrics import Metrics
 from shunter.core.permissions import require_operator
 from shunter.core.principal import Caller
-from shunter.errors import InvalidInput, InvalidState
+from shunter.errors import InvalidState, ShunterError
 from shunter.execution.child_keys import identity_of
 from shunter.schedules.timetable import Schedule, Timetable
 from shunter.schedules.timing import Cron, Every
@@ -167,8 +168,8 @@ class Schedules:
             try:
                 job = self._job(schedule, schedule.input, key)
                 job = job._replace(scheduled_at=new_position) if schedule.timing else job
-            except InvalidInput as error:
-                log.error("The input of the schedule %s no longer fits its train: %s", schedule.name, error.detail)
+            except ShunterError as error:  # its input no longer fits, or the train gives it no tenant
+                log.error("The schedule %s cannot make a job: %s", schedule.name, error.detail)
                 outcome = "failed"
             else:
                 self._ticks[schedule.name, "fired"] += (await self._commit(schedule, job)).id == job.id
@@ -177,9 +178,10 @@ class Schedules:
 
     def _job(self, schedule: Schedule, input: object, key: bytes | None) -> NewJob:
         train = self._catalog.find(schedule.train)
-        _, stored = train.accept(input, sys.maxsize)
+        value, stored = train.accept(input, sys.maxsize)
         job = NewJob(new_job_id(), train.name, stored, schedule.principal, None)
-        return job._replace(idempotency_key=key, origin=Origin.SCHEDULE, model=train.input.fingerprint)
+        job = job._replace(idempotency_key=key, origin=Origin.SCHEDULE, model=train.input.fingerprint)
+        return with_train_options(train, value, job)
 
     async def _commit(self, schedule: Schedule, job: NewJob) -> Accepted:
         while await self._job_writer.add(job) is None:

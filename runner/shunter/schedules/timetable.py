@@ -1,22 +1,16 @@
 """The schedules that an app declares, checked before it starts."""
 
-import math
 import sys
-import time
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from zoneinfo import ZoneInfo
 
-from cronsim import CronSimError
-
-from shunter.errors import ConfigurationError, InvalidInput, ScheduleNotFound, TrainNotFound
-from shunter.schedules.cron_text import check_steps
-from shunter.schedules.timing import Cron, Every
+from shunter.errors import ConfigurationError, InvalidInput, InvalidRequest, ScheduleNotFound, TrainNotFound
+from shunter.schedules.rules import read_timing, stored_timing
+from shunter.schedules.timing import Timing
 from shunter.store.schedules import PRINCIPAL_PREFIX
 from shunter.trains.catalog import NAME, Catalog
 from shunter.trains.train import TrainName
-
-_SHORTEST_INTERVAL, _LONGEST_INTERVAL = 0.01, 100 * 365 * 86_400
 
 
 @dataclass(frozen=True)
@@ -24,7 +18,7 @@ class Schedule:
     name: str
     train: TrainName
     input: object
-    timing: Cron | Every | None
+    timing: Timing | None
     after: str | None
     dormant: bool
 
@@ -35,16 +29,13 @@ class Schedule:
     @property
     def rule(self) -> str:
         """When it ticks, as it is stored."""
-        if isinstance(self.timing, Cron):
-            return f"cron {self.timing.text} {self.timing.zone.key}"
-        return f"every {self.timing.seconds}" if self.timing else f"after {self.after} {self.dormant}"
+        return self.timing.rule if self.timing else f"after {self.after} {self.dormant}"
 
     def with_rule(self, rule: str) -> "Schedule":
         kind, *words = rule.split()
         if kind == "after":
             return replace(self, timing=None, after=words[0], dormant=words[1] == "True")
-        timing = Every(float(words[0])) if kind == "every" else Cron(" ".join(words[:-1]), ZoneInfo(words[-1]))
-        return replace(self, timing=timing, after=None, dormant=False)
+        return replace(self, timing=stored_timing(rule), after=None, dormant=False)
 
 
 class Timetable(dict[str, Schedule]):
@@ -69,7 +60,7 @@ class Timetable(dict[str, Schedule]):
             raise _wrong(name, "dormant needs after, to name the parent that may activate it")
         if tz is not None and cron is None:
             raise _wrong(name, "tz goes with cron")
-        timing = _cron(name, cron, tz) if cron is not None else None if every is None else _every(name, every)
+        timing = _timing(name, cron, tz, every) if after is None else None
         self[name] = Schedule(name, train, input, timing, after, dormant)
 
     def find(self, name: str) -> Schedule:
@@ -97,25 +88,11 @@ class Timetable(dict[str, Schedule]):
                 line.append(parent)
 
 
-def _cron(name: str, text: str, tz: str | ZoneInfo | None) -> Cron:
+def _timing(name: str, cron: str | None, tz: str | ZoneInfo | None, every: float | timedelta | None) -> Timing:
     try:
-        cron = Cron(" ".join(text.split()), ZoneInfo(str(tz or "UTC")))
-        check_steps(cron.text)
-        first = cron.next_after(time.time())
-    except CronSimError as error:
-        raise _wrong(name, f"{text!r} is not cron text: {error}") from None
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        raise _wrong(name, f"{tz!r} is not a time zone such as Europe/Berlin") from None
-    if math.isinf(first):
-        raise _wrong(name, f"{text!r} never comes")
-    return cron
-
-
-def _every(name: str, every: float | timedelta) -> Every:
-    seconds = every.total_seconds() if isinstance(every, timedelta) else every
-    if not (isinstance(seconds, int | float) and _SHORTEST_INTERVAL <= seconds <= _LONGEST_INTERVAL):
-        raise _wrong(name, f"every is a timedelta or a number of seconds, from {_SHORTEST_INTERVAL} up to 100 years")
-    return Every(float(seconds))
+        return read_timing(cron, tz, every)
+    except InvalidRequest as error:
+        raise _wrong(name, error.detail.removesuffix(".")) from None
 
 
 def _wrong(name: str, problem: str) -> ConfigurationError:

@@ -20,6 +20,10 @@ class Every:
 
     longest_step_back_waited_out: ClassVar[float] = 1.0  # after a longer one, the interval starts again
 
+    @property
+    def rule(self) -> str:
+        return f"every {self.seconds}"
+
     def next_after(self, moment: float) -> float:
         return moment + self.seconds
 
@@ -36,6 +40,10 @@ class Cron:
 
     # When the clock is set back, ticks are not repeated. A longer step corrects a wrong clock, so they start again.
     longest_step_back_waited_out: ClassVar[float] = 3 * 3600.0
+
+    @property
+    def rule(self) -> str:
+        return f"cron {self.text} {self.zone.key}"
 
     def next_after(self, moment: float) -> float:
         fields = six_fields(self.text)
@@ -60,3 +68,6 @@ class Cron:
                 return after
             after = tick
         return now
+
+
+Timing = Every | Cron

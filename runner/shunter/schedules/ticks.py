@@ -1,0 +1,138 @@
+"""A tick of a caller's schedule: one enqueue by its principal, which was authorized when it put the schedule.
+
+The job is written before the schedule moves on, and under an idempotency key, so a crash between the two neither loses
+nor repeats it.
+"""
+
+import logging
+from collections.abc import Sequence
+from uuid import UUID
+
+from shunter.admission.batch import Result
+from shunter.admission.draft import Draft
+from shunter.admission.enqueue import Admission
+from shunter.admission.keys import key_digest
+from shunter.admission.pacing import Pacer
+from shunter.admission.train_options import with_train_options
+from shunter.codec import TooLarge
+from shunter.core.background import Shutdown
+from shunter.core.jobs import Accepted, ErrorCode, new_job_id
+from shunter.core.principal import Caller, stored_principal
+from shunter.errors import IdempotencyConflict, InputTooLarge, InvalidInput, ShunterError, Unavailable
+from shunter.execution.failure import storable
+from shunter.schedules.rules import stored_timing
+from shunter.schedules.shown import TickOutcome
+from shunter.store.caller_schedules import next_tick
+from shunter.store.records import NewJob
+from shunter.store.schedule_ticks import DueSchedule, Handled, PutBack, ScheduleTicks
+from shunter.trains.spec import TrainSpec
+
+log = logging.getLogger("shunter.schedules")
+
+_UNAVAILABLE_PAUSE = 1.0
+
+
+class Ticks:
+    """Some schedules of one train, which are due at `now`."""
+
+    def __init__(
+        self, admission: Admission, stored: ScheduleTicks, shutdown: Shutdown, train: TrainSpec, now: float
+    ) -> None:
+        self._admission = admission
+        self._stored = stored
+        self._shutdown = shutdown
+        self._train = train
+        self._now = now
+        self._times: dict[tuple[str, float], tuple[float, dict[str, float]]] = {}
+        self._live_models: set[int] | None = None
+
+    async def fire(self, schedules: Sequence[DueSchedule]) -> list[Handled | PutBack]:
+        results: list[Handled | PutBack] = []
+        drafts: dict[DueSchedule, Draft] = {}
+        pacer = Pacer()
+        for schedule in schedules:
+            try:
+                if schedule.due_at is None:
+                    restarted = next_tick(stored_timing(schedule.rule), self._now)
+                    results.append(PutBack(schedule.seq, schedule.tick, **restarted, unreadable_by=None))
+                elif schedule.busy:
+                    results.append(self._handled(schedule, TickOutcome.SKIPPED))
+                else:
+                    drafts[schedule] = pacer.drop_input_if_over_budget(self._draft(schedule))
+            except InvalidInput as error:
+                results.append(await self._unreadable(schedule, error))
+            except ShunterError as refusal:
+                self._admission.metrics.count_refusal(self._train.name, refusal)
+                results.append(self._after(schedule, refusal))
+            except Exception:  # such as a time zone that this host lacks
+                log.exception("A schedule of %s cannot tick here. It is tried again later.", self._train.name)
+            await pacer.yield_if_due()
+        return results + list(map(self._after, drafts, await self._admit(list(drafts.values()))))
+
+    def _draft(self, schedule: DueSchedule) -> Draft:
+        train, limit = self._train, self._admission.settings.max_stored_input_bytes
+        try:
+            input, stored = train.input.reaccept(schedule.input, limit)
+        except TooLarge as overflow:
+            raise InputTooLarge(train.name, overflow.size, limit) from None
+        # No train has a space in its name, so no caller can give this key. A failover may give out a `seq` twice.
+        key = key_digest(schedule.principal, "a tick", f"{schedule.seq} {schedule.created_at} {schedule.tick}")
+        job = NewJob(
+            new_job_id(), train.name, stored, schedule.principal or None, schedule.roles,
+            scheduled_at=self._times_of(schedule)[0], idempotency_key=key, model=train.input.fingerprint,
+        )  # fmt: skip
+        caller = Caller(stored_principal(job.principal, job.roles))
+        return Draft(train, caller, input, with_train_options(train, input, job, is_tick=True))
+
+    async def _admit(self, drafts: list[Draft]) -> Sequence[Result]:
+        if not (drafts and self._train.has_hook):
+            return await self._admission.admit_in_order(drafts)
+        results: list[Result] = []
+        for draft in drafts:
+            try:
+                # A hook that went on into the shutdown could fail for want of its services, and lose the tick.
+                with self._admission.counting_refusals(self._train.name):
+                    async with self._shutdown.interrupts():
+                        results.append(await self._admission.admit(draft))
+            except ShunterError as refusal:
+                results.append(refusal)
+        return results
+
+    def _after(self, schedule: DueSchedule, result: Result) -> Handled | PutBack:
+        if isinstance(result, Accepted):
+            return self._handled(schedule, TickOutcome.FIRED, result.id)
+        if isinstance(result, IdempotencyConflict):  # its job was made already, from the input that it had then
+            return self._handled(schedule, TickOutcome.FIRED, result.job_id)
+        if isinstance(result, Unavailable):
+            return schedule.put_back(self._now + _UNAVAILABLE_PAUSE)
+        return self._refused(schedule, result.code, result.detail)
+
+    async def _unreadable(self, schedule: DueSchedule, error: InvalidInput) -> Handled | PutBack:
+        """The tick is refused only once every version of the model that is running has failed to read the input."""
+        if self._live_models is None:
+            self._live_models = await self._stored.live_models(self._train.names)
+        own = self._train.input.fingerprint
+        if self._live_models - schedule.models_tried - {own}:
+            return schedule.put_back(self._now, unreadable_by=own)
+        message = f"The input no longer fits {self._train.name}: {error.detail}"
+        return self._refused(schedule, ErrorCode.INPUT_INCOMPATIBLE.value, message)
+
+    def _refused(self, schedule: DueSchedule, code: str, message: str) -> Handled:
+        return self._handled(schedule, TickOutcome.REFUSED)._replace(error_code=code, error_message=storable(message))
+
+    def _handled(self, schedule: DueSchedule, outcome: TickOutcome, job_id: UUID | None = None) -> Handled:
+        tick_at, following = self._times_of(schedule)
+        return Handled(
+            schedule.seq, schedule.tick, **following, last_tick_at=tick_at, last_outcome=outcome.value,
+            last_job_id=job_id,
+        )  # fmt: skip
+
+    def _times_of(self, schedule: DueSchedule) -> tuple[float, dict[str, float]]:
+        """The time of this tick, which is the latest if several were missed, and the columns for the next one."""
+        assert schedule.due_at is not None
+        if (key := (schedule.rule, schedule.due_at)) not in self._times:
+            timing, tick_at = stored_timing(schedule.rule), schedule.due_at
+            if timing.next_after(tick_at) <= self._now:
+                tick_at = timing.latest(tick_at, self._now)
+            self._times[key] = tick_at, next_tick(timing, tick_at)
+        return self._times[key]

@@ -1,0 +1,198 @@
+"""The schedules that callers have put: writing, finding and deleting them. `schedule_ticks` is how they are fired.
+
+Whoever adds or deletes a principal's schedules first locks its count. Schedules are locked in the order of `seq`.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple, Protocol
+
+from sqlalchemy import ColumnElement, Select, delete, func, insert, literal, select, tuple_, update
+
+from shunter.store.batcher import Batcher
+from shunter.store.database import Database
+from shunter.store.fragments import CLAIM_BYTES, NOW
+from shunter.store.lookup import AnyRow
+from shunter.store.notifier import Notifier
+from shunter.store.pool import PooledConnection
+from shunter.store.tables import caller_schedules as schedules
+from shunter.store.tables import jobs, outcomes, queue, schedule_counts
+from shunter.store.trains import all_names_of
+
+SCHEDULES_CHANGED = "schedules"  # a signal: one may be due earlier than was known
+_DELETED_AT_ONCE = 2000
+
+_last_job = select(jobs.c.seq).where(jobs.c.id == schedules.c.last_job_id).correlate(schedules).scalar_subquery()
+LAST_JOB_STAGE = select(queue.c.stage).where(queue.c.seq == _last_job).scalar_subquery()
+# `state` and `stage` are those of the schedule's last job. Both are NULL if it has none, or that has been pruned.
+_WITH_LAST_JOB = select(
+    schedules,
+    select(outcomes.c.state).where(outcomes.c.seq == _last_job).scalar_subquery().label("state"),
+    LAST_JOB_STAGE.label("stage"),
+)
+SIZES = select(schedules.c.seq, func.length(schedules.c.input).label("size"))
+
+
+class Timing(Protocol):
+    @property
+    def rule(self) -> str: ...
+
+    @property
+    def longest_step_back_waited_out(self) -> float: ...
+
+    def next_after(self, moment: float) -> float: ...
+
+
+class ScheduleKey(NamedTuple):
+    principal: str  # empty for the program itself
+    train: str  # any of its names
+    id: str
+
+
+class _Put(NamedTuple):
+    key: ScheduleKey
+    roles: str | None
+    timing: Timing
+    input: bytes
+    limit: int
+
+
+class StoredCallerSchedules:
+    def __init__(self, database: Database, notifier: Notifier) -> None:
+        self._database = database
+        self._notifier = notifier
+        self._puts = Batcher(self._commit_puts, lambda put: len(put.input), most=500)
+
+    async def put(self, key: ScheduleKey, roles: str | None, timing: Timing, input: bytes, limit: int) -> AnyRow | None:
+        """None if it is new, and its principal has `limit` schedules already. Only a new timing moves its ticks."""
+        return await self._puts.submit(_Put(key, roles, timing, input, limit))
+
+    async def get(self, key: ScheduleKey) -> AnyRow | None:
+        rows = await self._database.read_by_index(_WITH_LAST_JOB.where(await self._matching(key)))
+        return rows[0] if rows else None
+
+    async def page(
+        self, principal: str, train: str | None, limit: int, after: tuple[str, str]
+    ) -> tuple[Sequence[AnyRow], bool]:
+        """In the order of train and id, and whether there are more. Large inputs make a page shorter."""
+        position = schedules.c["train", "id"]
+        listed = SIZES.where(schedules.c.principal == principal, tuple_(*position) > tuple_(*map(literal, after)))
+        if train is not None:
+            listed = listed.where(self._database.among(schedules.c.train, await self._names_of(train)))
+        sizes = await self._database.read_by_index(listed.order_by(*position).limit(limit + 1))
+        seqs = first_few_megabytes(sizes[:limit])
+        rows = await self._database.read_by_index(_WITH_LAST_JOB.where(self._database.among(schedules.c.seq, seqs)))
+        return sorted(rows, key=lambda row: (row.train, row.id)), len(sizes) > len(seqs)
+
+    async def pause(self, key: ScheduleKey) -> None:
+        pausing = update(schedules).where(await self._matching(key), ~schedules.c.paused)
+        no_tick = dict.fromkeys(("due_at", "check_at", "restart_before", "unreadable_by"))
+        await self._database.write(pausing.values(paused=True, tick=schedules.c.tick + 1, **no_tick))
+
+    async def resume(self, paused: AnyRow, timing: Timing) -> bool:
+        """Its ticks start afresh. False if it has changed since it was read."""
+        [(now,)] = await self._database.read(select(NOW))
+        unchanged = (schedules.c.seq == paused.seq) & (schedules.c.rule == paused.rule) & schedules.c.paused
+        resuming = update(schedules).where(unchanged).values(paused=False, **next_tick(timing, now))
+        resumed = await self._database.write(resuming.returning(schedules.c.seq))
+        self._notifier.notify(SCHEDULES_CHANGED)
+        return bool(resumed)
+
+    async def delete(self, key: ScheduleKey) -> bool:
+        return bool(await self._delete(key.principal, select(schedules.c.seq).where(await self._matching(key))))
+
+    async def delete_all(self, principal: str) -> int:
+        """In short transactions, so that other writers go on."""
+        some = select(schedules.c.seq).where(schedules.c.principal == principal).limit(_DELETED_AT_ONCE)
+        total = 0
+        while deleted := await self._delete(principal, some):
+            total += deleted
+        return total
+
+    async def _names_of(self, train: str) -> list[str]:
+        return [name for (name,) in await self._database.read(all_names_of(train))]
+
+    async def _matching(self, key: ScheduleKey) -> ColumnElement[bool]:
+        of_train = self._database.among(schedules.c.train, await self._names_of(key.train))
+        return (schedules.c.principal == key.principal) & of_train & (schedules.c.id == key.id)
+
+    async def _delete(self, principal: str, chosen: Select[Any]) -> int:
+        async with self._database.transaction() as link:
+            count = await self._lock_count(link, principal)
+            locking = select(schedules.c.seq).where(
+                self._database.among(schedules.c.seq, (await link.sql.scalars(chosen)).all())
+            )
+            seqs = (await link.sql.scalars(locking.order_by(schedules.c.seq).with_for_update())).all()
+            await link.sql.execute(delete(schedules).where(self._database.among(schedules.c.seq, seqs)))
+            await _set_count(link, principal, count - len(seqs))
+        return len(seqs)
+
+    async def _lock_count(self, link: PooledConnection, principal: str) -> int:
+        count = schedule_counts.c["count"]
+        locking = self._database.upsert(schedule_counts).values(principal=principal, count=0)
+        locking = locking.on_conflict_do_update(index_elements=["principal"], set_={"count": count})
+        return int((await link.sql.execute(locking.returning(count))).scalar_one())
+
+    async def _commit_puts(self, puts: list[_Put]) -> list[AnyRow | None]:
+        """A transaction for each principal and train, so that no two of them can wait for each other."""
+        groups: defaultdict[tuple[str, str], dict[str, _Put]] = defaultdict(dict)
+        for put in puts:
+            groups[put.key.principal, put.key.train][put.key.id] = put
+        stored: dict[ScheduleKey, AnyRow] = {}
+        for (principal, train), by_id in groups.items():
+            async with self._database.transaction() as link:
+                rows = await self._put_together(link, principal, train, by_id)
+            stored |= {by_id[row.id].key: row for row in rows}
+        self._notifier.notify(SCHEDULES_CHANGED)
+        return [stored.get(put.key) for put in puts]
+
+    async def _put_together(
+        self, link: PooledConnection, principal: str, train: str, puts: dict[str, _Put]
+    ) -> Sequence[AnyRow]:
+        count = await self._lock_count(link, principal)
+        names = (await link.sql.execute(all_names_of(train).add_columns(NOW))).all()
+        now, among = names[0][1], self._database.among
+        same = (
+            (schedules.c.principal == principal)
+            & among(schedules.c.train, [name for name, _ in names])
+            & among(schedules.c.id, list(puts))
+        )
+        locking = select(*schedules.c["seq", "id", "rule", "paused"]).where(same).order_by(schedules.c.seq)
+        existing = (await link.sql.execute(locking.with_for_update())).all()
+        for row in existing:
+            await _replace(link, row, puts[row.id], now)
+        taken = {row.id for row in existing}
+        new: list[dict[str, Any]] = []
+        for put in puts.values():
+            if put.key.id not in taken and count + len(new) < put.limit:
+                given = {"roles": put.roles, "rule": put.timing.rule, "input": put.input, **put.key._asdict()}
+                new.append({"tick": 0, "paused": False, "created_at": now, **given, **next_tick(put.timing, now)})
+        if new:
+            await link.sql.execute(insert(schedules), new)
+        await _set_count(link, principal, count + len(new))
+        return (await link.sql.execute(_WITH_LAST_JOB.where(same))).all()
+
+
+def next_tick(timing: Timing, position: float) -> dict[str, float]:
+    """The columns of a schedule that has come as far as `position`."""
+    due_at = timing.next_after(position)
+    return {"due_at": due_at, "check_at": due_at, "restart_before": position - timing.longest_step_back_waited_out}
+
+
+def first_few_megabytes(sizes: Sequence[AnyRow]) -> list[int]:
+    """The `seq` of as many rows of `SIZES` as may be held in memory together, and at least one."""
+    before = accumulate((row.size for row in sizes), initial=0)
+    return [row.seq for row, size in zip(sizes, before, strict=False) if size < CLAIM_BYTES]
+
+
+async def _replace(link: PooledConnection, stored: AnyRow, put: _Put, now: float) -> None:
+    changes: dict[str, Any] = {"roles": put.roles, "rule": put.timing.rule, "input": put.input, "unreadable_by": None}
+    if stored.rule != put.timing.rule and not stored.paused:
+        changes |= {"tick": schedules.c.tick + 1, **next_tick(put.timing, now)}
+    await link.sql.execute(update(schedules).where(schedules.c.seq == stored.seq).values(changes))
+
+
+async def _set_count(link: PooledConnection, principal: str, count: int) -> None:
+    changing = update(schedule_counts).values(count=count) if count else delete(schedule_counts)
+    await link.sql.execute(changing.where(schedule_counts.c.principal == principal))
