@@ -7,7 +7,7 @@ nothing. No step waits for a lock: one that meets a locked row gives False, and 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Column, Select, bindparam, case, delete, func, select, update
+from sqlalchemy import Column, Select, bindparam, case, delete, func, literal_column, select, update
 
 from shunter.core.jobs import State
 from shunter.store.child_waits import CHILD_WAIT_ENDED, CHILDREN_UNWANTED, WaitResult, is_link_of_wait, is_open
@@ -72,16 +72,16 @@ class ChildEnds:
 
     async def unhandled(self, most: int) -> Sequence[AnyRow]:
         """Jobs that have ended, and that are in a wait or have waits of their own."""
-        state = select(outcomes.c.state).where(outcomes.c.seq == flow_ends.c.seq).scalar_subquery().label("state")
-        ends = select(flow_ends.c.seq, flow_ends.c.has_children, state).order_by(flow_ends.c.seq).limit(most)
+        ends = select(*flow_ends.c["seq", "has_children"]).order_by(flow_ends.c.seq).limit(most)
         return await self._database.read(ends)
 
     async def handle(self, ends: Sequence[AnyRow]) -> bool:
         among, read = self._database.among, self._database.read_by_index
-        failed = {end.seq for end in ends if end.state != State.SUCCEEDED}
         seqs = [end.seq for end in ends]
-        links = await read(select(*child_links.c["wait", "child"]).where(among(child_links.c.child, seqs)))
-        if not await self.check({wait for wait, _ in links}, {wait for wait, child in links if child in failed}):
+        wait_id = (child_links.c.wait + literal_column("0")).label("wait_id")  # so that no planner walks the links in that order
+        concerned = select(wait_id, func.count(_failed_at_of_child)).where(among(child_links.c.child, seqs))
+        waits = await read(concerned.group_by(wait_id))
+        if not await self.check([wait for wait, _ in waits], {wait for wait, failures in waits if failures}):
             return False
         if parents := [end.seq for end in ends if end.has_children]:
             left = await read(select(*child_waits.c["id", "seq"]).where(among(child_waits.c.seq, parents), is_open()))

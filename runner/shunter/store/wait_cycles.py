@@ -11,7 +11,7 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from sqlalchemy import Column, Select, case, func, select
+from sqlalchemy import Column, Select, case, func, literal_column, select
 
 from shunter.store.child_ends import Closing
 from shunter.store.child_waits import WaitResult, is_link_of_wait, is_open
@@ -24,7 +24,8 @@ _STEPS_DESCRIBED = 6
 
 _holder = queue.alias("holder")
 _waiting_holder = select(case((_holder.c.has_children, _holder.c.seq))).where(
-    _holder.c.subject_key == queue.c.subject_key, _holder.c.holds
+    _holder.c.subject_key == queue.c.subject_key,
+    literal_column("holder.holds"),  # SQLite would not match `holds = 1` to its index
 )
 # The job whose waits a child depends on: the one that holds its subject, or else the child itself.
 _blocker = case(
