@@ -78,7 +78,9 @@ class ChildEnds:
     async def handle(self, ends: Sequence[AnyRow]) -> bool:
         among, read = self._database.among, self._database.read_by_index
         seqs = [end.seq for end in ends]
-        wait_id = (child_links.c.wait + literal_column("0")).label("wait_id")  # so that no planner walks the links in that order
+        wait_id = (child_links.c.wait + literal_column("0")).label(
+            "wait_id"
+        )  # so that no planner walks the links in that order
         concerned = select(wait_id, func.count(_failed_at_of_child)).where(among(child_links.c.child, seqs))
         waits = await read(concerned.group_by(wait_id))
         if not await self.check([wait for wait, _ in waits], {wait for wait, failures in waits if failures}):
