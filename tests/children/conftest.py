@@ -1,7 +1,6 @@
 import pytest
 
 from shunter.maintenance.flow_ends import FlowEnds
-from shunter.store.child_waits import ChildWaits
 from shunter.store.journal import Fence
 from shunter.store.records import Action
 from tests.store.conftest import Bench
@@ -16,7 +15,7 @@ class Family(Bench):
 
     def __init__(self, url):
         super().__init__(url)
-        self.waits = ChildWaits(self.database, self.store.notifier)
+        self.waits = self.store.child_waits
         self.catch_up = FlowEnds(self.store).catch_up
 
     async def parent(self, **fields):

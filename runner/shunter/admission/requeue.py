@@ -1,15 +1,23 @@
 """A new job from one that has ended: same owner, input and priority, through the hook and the key again."""
 
+import asyncio
+import time
 from uuid import UUID
 
 from shunter.admission.draft import Draft, authorize, authorize_input, key_digest
+from shunter.admission.train_options import with_train_options
 from shunter.codec import TooLarge
-from shunter.core.jobs import MAX_PRIORITY, new_job_id
+from shunter.core.jobs import MAX_PRIORITY, State, new_job_id
 from shunter.core.principal import Caller, stored_principal
 from shunter.errors import InputTooLarge, InvalidState
 from shunter.store.lookup import StoredJob
 from shunter.store.records import NewJob, Origin
+from shunter.store.resumes import cancel_remaining_children, has_lost_children
+from shunter.store.store import Store
 from shunter.trains.catalog import Catalog
+
+_WAIT_FOR_CHILDREN = 10.0
+_LONGEST_POLL = 0.25
 
 
 async def draft_successor(catalog: Catalog, ended: StoredJob, asker: Caller, limit: int) -> Draft:
@@ -42,6 +50,24 @@ async def draft_successor(catalog: Catalog, ended: StoredJob, asker: Caller, lim
         traceparent=asker.traceparent,
         requeued_from=UUID(int=old.id.int),
         model=train.input.fingerprint,
+        tenant=old.tenant,
     )
+    job = with_train_options(train, input, job)
     owner = Caller(stored_principal(old.principal, old.roles), asker.trust, old.parent_id, asker.traceparent)
-    return Draft(train, owner, input, job)
+    return Draft(train, owner._replace(tenant=job.tenant), input, job)
+
+
+async def make_resume(draft: Draft, ended: StoredJob, store: Store) -> None:
+    """Have the successor go on from where the job failed."""
+    old = ended.row
+    if ended.state != State.FAILED:
+        raise InvalidState(f"Only a failed job can be resumed, not a {ended.state} one.", job_id=old.id)
+    # A child that is asked to stop may still succeed, and must then be kept rather than made a second time.
+    deadline, pause = time.monotonic() + _WAIT_FOR_CHILDREN, 0.01
+    while await cancel_remaining_children(store.database, store.lifecycle, old.seq):
+        if time.monotonic() > deadline:
+            raise InvalidState("Some of the job's children are still running. Resume it when they end.", job_id=old.id)
+        await asyncio.sleep(pause := min(2 * pause, _LONGEST_POLL))
+    if await has_lost_children(store.database, old.seq):
+        raise InvalidState("The job's children have been pruned, so it can only be requeued afresh.", job_id=old.id)
+    draft.job = draft.job._replace(origin_id=UUID(int=(old.origin_id or old.id).int))

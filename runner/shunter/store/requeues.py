@@ -7,11 +7,12 @@ from sqlalchemy import bindparam, delete, func, select, update
 from shunter.store.fragments import NOW
 from shunter.store.pool import PooledConnection
 from shunter.store.records import Stage
+from shunter.store.resumes import take_over
 from shunter.store.tables import jobs, outcomes, queue
 
 
 async def link_to_predecessors(link: PooledConnection, seqs: Sequence[int]) -> None:
-    """Close the jobs that these were requeued from, and take over any subject that one of them holds.
+    """Close the jobs that these were requeued from, and take over a held subject and, to resume, their steps.
 
     A predecessor is found by its id, and its subject is taken only if it is still held. After a failover that lost
     the last commits, its `seq` may belong to another job, or the predecessor may be running again.
@@ -19,7 +20,8 @@ async def link_to_predecessors(link: PooledConnection, seqs: Sequence[int]) -> N
     old = jobs.alias("old")
     old_seq = select(old.c.seq).where(old.c.id == jobs.c.requeued_from).correlate(jobs).scalar_subquery()
     held_subject = select(queue.c.subject_key).where(queue.c.seq == old_seq).scalar_subquery()
-    columns = (jobs.c.seq, jobs.c.id, old_seq.label("old_seq"), (held_subject == jobs.c.subject_key).label("inherits"))
+    inherits = (held_subject == jobs.c.subject_key).label("inherits")
+    columns = (*jobs.c["seq", "id", "origin_id"], old_seq.label("old_seq"), inherits)
     pairs = (
         await link.sql.execute(select(*columns).where(jobs.c.seq.in_(seqs), jobs.c.requeued_from.is_not(None)))
     ).all()
@@ -31,6 +33,9 @@ async def link_to_predecessors(link: PooledConnection, seqs: Sequence[int]) -> N
         .values(requeued_as=bindparam("successor"), closed_at=func.coalesce(outcomes.c.closed_at, NOW)),
         [{"old_seq": pair.old_seq, "successor": pair.id} for pair in pairs],
     )
+    for pair in pairs:
+        if pair.origin_id and pair.old_seq:
+            await take_over(link, pair.old_seq, pair.seq)
     if successor_of := {pair.old_seq: pair.seq for pair in pairs if pair.inherits}:
         held = delete(queue).where(queue.c.seq.in_(successor_of), queue.c.stage + 0 == Stage.HELD)
         holders = [successor_of[seq] for seq in await link.sql.scalars(held.returning(queue.c.seq))]
