@@ -109,7 +109,7 @@ class Endings:
         except InvalidInput:
             input = None
         caller = as_parent(stored_principal(row.principal, row.roles), job.id, row.traceparent)
-        with HookContext(self._admission, hook, caller, train.name, job.id, job.requeued_from) as ctx:
+        with HookContext(self._admission, hook, caller, train.name, job.id, job.requeued_from, job.tenant) as ctx:
             async with train.built() as instance:
                 try:
                     await instance.on_end(input, job, ctx)  # type: ignore[attr-defined]

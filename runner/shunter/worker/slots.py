@@ -168,7 +168,7 @@ class Slots:
 
 
 def _counts_claims(train: TrainSpec) -> bool:
-    return bool(train.policy.at_most_once or train.policy.rate or getattr(train.policy, "tenant_rate", None))
+    return bool(train.policy.at_most_once or train.policy.rate or train.policy.tenant_rate)
 
 
 def _time_left(job: Claimed) -> float:

@@ -105,6 +105,7 @@ class _Changes:
             (f"DELETE FROM shunter_queue WHERE seq {AMONG}", self._gone),
             (_HOLD, self._held),
             (f"DELETE FROM shunter_jobs WHERE seq {AMONG}", self._discarded),
+            (f"DELETE FROM shunter_signals WHERE seq {AMONG}", self._discarded),
             (f"UPDATE shunter_jobs SET idempotency_key = NULL WHERE seq {AMONG}", self._never_accepted),
             (_UNPARK, self._subjects),
         ):

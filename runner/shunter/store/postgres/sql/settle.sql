@@ -86,6 +86,8 @@ BEGIN
     ), left_to_parents AS (  -- it is the parent that gets requeued, so such a child is no dead letter
         UPDATE shunter_outcomes SET closed_at = now WHERE seq = ANY(ARRAY(
             SELECT seq FROM gone WHERE awaited_by IS NOT NULL AND state = 'failed' AND (holds_on_failure AND holds) IS NOT TRUE))
+    ), early_signals AS (
+        DELETE FROM shunter_signals WHERE seq = ANY(ARRAY(SELECT seq FROM gone WHERE state IS NULL))
     ), discarded AS (
         DELETE FROM shunter_jobs WHERE seq = ANY(ARRAY(SELECT seq FROM gone WHERE state IS NULL))
     )
