@@ -15,7 +15,7 @@ from shunter_api.auth import Authentication
 from shunter_api.http import problems
 from shunter_api.http.gateway import Gateway
 from shunter_api.openapi.document import describe
-from shunter_api.routes import docs, jobs, schedules, specification, status, trains
+from shunter_api.routes import docs, jobs, schedules, specification, status, tenants, trains
 
 
 class _Api(FastAPI):
@@ -25,7 +25,7 @@ class _Api(FastAPI):
         return inner if isinstance(inner := getattr(stack, "app", None), Gateway) else stack
 
     def openapi(self) -> dict[str, Any]:
-        self.openapi_schema = self.openapi_schema or describe(self, jobs.BulkRequest)
+        self.openapi_schema = self.openapi_schema or describe(self, [jobs.BulkRequest, tenants.TenantChange])
         return self.openapi_schema
 
 
@@ -55,9 +55,8 @@ def build(app: App, authenticator: Authenticator | None) -> FastAPI:
     api.state.authentication = Authentication(app.settings, authenticator)
     api.add_middleware(_gateway(app), shunter=app, authentication=api.state.authentication)
     _translate_framework_errors(api)
-    for router in (trains.router, jobs.router, schedules.router, specification.router, status.router, docs.router):
-        api.include_router(router)
-    api.include_router(dashboard.router)
+    for routes in (trains, jobs, tenants, schedules, specification, status, docs, dashboard):
+        api.include_router(routes.router)
     return api
 
 

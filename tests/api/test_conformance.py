@@ -17,7 +17,7 @@ CHECKS = [
 # Without real names and ids, nearly every answer would be a 404.
 CONFIGURATION = """
 [dictionaries.names]
-values = ["plans.follow", "payments.take", "crm.only", "yearly", "dormant"]
+values = ["plans.follow", "payments.take", "crm.only", "yearly", "dormant", "paid"]
 [dictionaries.jobs]
 values = {jobs}
 [parameters]
@@ -32,7 +32,8 @@ def jobs_in_every_state(client):
     ended += [client.post("/v1/trains/jobs:nest/enqueue", json={"title": "succeeds"}) for _ in range(3)]
     states = {client.get(answer.headers["Location"], params={"wait": 30}).json()["state"] for answer in ended}
     assert states == {"failed", "succeeded"}
-    return [answer.json()["id"] for answer in (*ended, client.post(route, params={"delay": 3600}))]
+    waiting = [client.post("/v1/trains/orders.wait/enqueue", json={"kind": "cash"}) for _ in range(3)]
+    return [answer.json()["id"] for answer in (*ended, *waiting, client.post(route, params={"delay": 3600}))]
 
 
 @pytest.mark.slow

@@ -65,7 +65,7 @@ async def test_the_curl_examples_succeed(sqlite_url, served, monkeypatch):
             command = f"{example.strip()} --silent --output /dev/null --write-out '%{{http_code}}'"
             curl = await asyncio.create_subprocess_shell(command, env=env, stdout=asyncio.subprocess.PIPE)
             statuses.append(int((await curl.communicate())[0]))
-    assert statuses == [200, 202, 202, 200, 200]
+    assert statuses == [200, 202, 202, 200, 200, 200]
 
 
 async def test_the_authentication_examples_work(sqlite_url, served, monkeypatch):

@@ -69,8 +69,10 @@ def test_operation_ids_do_not_change():
     assert {operation["operationId"] for operation in operations(SPEC).values()} == {
         *("enqueue_job", "enqueue_batch", "run_train", "run_train_now", "list_trains", "pause_train", "resume_train"),
         *("list_jobs", "get_job", "cancel_job", "requeue_job", "acknowledge_job"),
-        *("cancel_jobs", "requeue_jobs", "acknowledge_jobs"),
+        *("cancel_jobs", "requeue_jobs", "acknowledge_jobs", "send_signal", "list_tenants", "set_tenant"),
         *("list_schedules", "pause_schedule", "resume_schedule", "trigger_schedule"),
+        *("put_schedule", "get_schedule", "delete_schedule", "pause_caller_schedule", "resume_caller_schedule"),
+        *("list_train_schedules", "list_owned_schedules", "delete_owned_schedules"),
         *("get_typed_openapi", "get_health", "get_readiness", "get_metrics"),
     }
 
@@ -79,6 +81,7 @@ def test_every_route_that_reads_a_body_describes_it():
     assert {path for (_, path), operation in operations(SPEC).items() if "requestBody" in operation} == {
         *(f"/v1/trains/{{name}}/{action}" for action in work.ROUTES),
         *(f"/v1/jobs/{action}" for action in ("cancel", "requeue", "acknowledge")),
+        *("/v1/jobs/{id}/signals/{name}", "/v1/tenants/{name}", "/v1/trains/{name}/schedules/{id}"),
     }
 
 
@@ -127,7 +130,9 @@ async def test_a_caller_is_told_only_of_what_it_may_use(app, served):
         alice, crm, operator = [await client(name).get("/v1/openapi.json") for name in ("alice", "crm", "operator")]
 
     def actions(answer, train):
-        return {path.rpartition("/")[2] for path in answer.json()["paths"] if f"/{train}/" in path}
+        paths = answer.json()["paths"]
+        assert "put" in paths[f"/v1/trains/{train}/schedules/{{id}}"]
+        return {path.rpartition("/")[2] for path in paths if f"/{train}/" in path and "post" in paths[path]}
 
     assert not re.search("crm.?only", alice.text + operator.text, re.IGNORECASE)
     assert actions(crm, "crm.only") == {"enqueue", "enqueue-batch"}

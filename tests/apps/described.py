@@ -8,7 +8,7 @@ from uuid import UUID, uuid4
 
 from pydantic import BaseModel, ConfigDict, Field, Secret, SecretStr, create_model
 
-from shunter import App, Refused, Train
+from shunter import App, Refused, RunContext, Signal, Train
 
 
 class Card(BaseModel):
@@ -93,6 +93,18 @@ def add_trains(app):
 
         async def run(self, input):
             pass
+
+    paid = Signal("paid", Payment)
+
+    @app.train("orders.wait", signals=[paid, Signal("approved", Job, roles={"crm"})], tenant_max_queued=20)
+    async def wait(input: Cash, ctx: RunContext) -> None:
+        await ctx.call("jobs:nest", Job(title="child"))
+        while True:
+            await ctx.wait_for(paid)
+
+    @app.train("refunds.wait", signals=[Signal("paid", Cash)], tenant=lambda input: input.kind, expires_in=60)
+    async def refund(input: Cash) -> None:
+        pass
 
     app.schedule("yearly", "plans.follow", cron="0 0 1 1 *")
     app.schedule("dormant", "plans.follow", after="yearly", dormant=True)

@@ -9,7 +9,8 @@ from sqlalchemy import insert
 
 from shunter import Settings
 from shunter.core.jobs import ErrorCode, JobFilter, State, to_datetime
-from shunter.store import database_for, listing
+from shunter.store import listing
+from shunter.store.dialects import database_for
 from shunter.store.fragments import BLOCK_BITS
 from shunter.store.listing import Selection
 from shunter.store.lookup import Lookup
@@ -19,6 +20,7 @@ from shunter.store.tables import jobs, outcomes, queue
 TRAINS, OWNERS, SUBJECTS, PARENTS = ["a", "ab", "b"], ["alice", "bob"], ["s", "t"], [UUID(int=1), UUID(int=2)]
 CODES = [ErrorCode.TRAIN_FAILED, ErrorCode.WORKER_LOST]
 STAGES = {State.STAGED: [Stage.STAGED], State.RUNNING: [Stage.RUNNING], State.QUEUED: listing.WAITING}
+TENANTS = ["shop", "bob"]
 JOBS = 300
 
 
@@ -38,6 +40,7 @@ def history(rng):
                 "created_at": place if rng.random() < 0.97 else rng.randrange(JOBS),
                 "train": skewed(rng, TRAINS),
                 "principal": skewed(rng, OWNERS),
+                "tenant": skewed(rng, [*TENANTS, None]),
                 "subject_key": skewed(rng, [None, *SUBJECTS]),
                 "parent_id": skewed(rng, [None, *PARENTS]),
                 "state": state,
@@ -59,7 +62,7 @@ def history(rng):
 def any_selection(rng):
     times = [to_datetime(rng.randrange(-20, JOBS + 20))], [to_datetime(rng.randrange(-20, JOBS + 20))]
     parts = {"train": [*TRAINS, "none"], "subject_key": SUBJECTS, "parent_id": PARENTS, "error_code": CODES}
-    parts |= {"since": times[0], "until": times[1]}
+    parts |= {"since": times[0], "until": times[1], "tenant": [*TENANTS, "alice"]}
     given = {name: rng.choice(values) for name, values in parts.items() if rng.random() < 0.22}
     state = rng.choice([None, None, *State])
     return Selection(
@@ -76,6 +79,7 @@ def matches(job, selection):
     return (
         all(getattr(wanted, name) in (None, job[name]) for name in ("train", "state", "subject_key", "parent_id"))
         and (not wanted.error_code or (job["state"], job["error_code"]) == (State.FAILED, wanted.error_code))
+        and wanted.tenant in (None, job["tenant"] or job["principal"])
         and (not wanted.since or created_at >= wanted.since)
         and (not wanted.until or created_at < wanted.until)
         and (not selection.owner or (job["principal"], job["parent_id"]) == (selection.owner, None))
@@ -98,7 +102,7 @@ async def test_every_filter_finds_the_same_jobs_as_a_scan_in_both_directions(dat
     stored = list(history(rng))
     for table, rows in (
         (jobs, stored),
-        (queue, [job for job in stored if job["stage"] is not None]),
+        (queue, [job | {"tenant": "any"} for job in stored if job["stage"] is not None]),
         (outcomes, [job for job in stored if job["state"].ended]),
     ):
         await database.write(insert(table), [{name: row[name] for name in row if name in table.c} for row in rows])

@@ -3,10 +3,12 @@
 import re
 
 import pytest
-from sqlalchemy import update
+from sqlalchemy import insert, update
 
+from shunter.maintenance.queue_counter import QueueCounter
+from shunter.store.fragments import NOW
 from shunter.store.records import Stage
-from shunter.store.tables import queue
+from shunter.store.tables import queue, tenant_starts
 from tests.support.waiting import eventually
 from tests.worker.support import Note, for_ever, running
 
@@ -70,3 +72,68 @@ async def test_no_slot_is_wanted_for_a_job_that_a_limit_or_a_pause_holds_back(
             await wanted(app, with_one_slot)
             await app.pause("t")
             await wanted(app, 1)
+
+
+async def put_in_queue(app, tenant, count=1, *, age=0, **columns):
+    """Jobs of a tenant that stand as if a worker had moved them there."""
+    jobs = await app.enqueue_many("t", [{"text": tenant}] * count)
+    seqs = [(await app.runtime.store.lookup.by_id(job.id)).row.seq for job in jobs]
+    moving = update(queue).where(queue.c.seq.in_(seqs)).values(due_at=queue.c.due_at - age, **columns)
+    await app.runtime.store.database.write(moving)
+
+
+async def fresh(app, *names):
+    """On a busy machine a count takes long enough to be reused, so this makes a counter of its own."""
+    counts = await QueueCounter(app.runtime.store, ["t"], app.runtime.background).counts()
+    figures = {**counts["t"].depth, "wanted": counts["t"].slots_wanted, "age": round(counts["t"].oldest_age, -2)}
+    return [figures[name] for name in names]
+
+
+def by_text(app, **options):
+    return declare(app, tenant=lambda input: input.text, **options)
+
+
+async def test_a_job_in_a_flow_is_no_backlog_until_its_wait_is_over_and_then_needs_no_rate(app):
+    async with by_text(app, rate=(1, 3600), tenant_rate=(1, 3600)).running(worker=False):
+        await put_in_queue(app, "a", 2, age=-3600, stage=Stage.FUTURE, wait_kind="sleep")
+        found = await gauges(app)
+        assert {name for name, value in found.items() if value} == {"waiting", "jobs_enqueued_total"}
+        await put_in_queue(app, "a", age=900, stage=Stage.FUTURE, wait_kind="sleep")
+        await put_in_queue(app, "a", 2, stage=Stage.RESUMING, wait_kind="signal")
+        await put_in_queue(app, "a", 2)
+        assert await fresh(app, "waiting", "scheduled", "ready", "wanted", "age") == [2, 0, 5, 4, 900]
+
+
+async def test_a_paused_tenant_wants_no_slot_and_its_jobs_do_not_age(app):
+    async with by_text(app).running(worker=False):
+        await put_in_queue(app, "paused", 3, age=900)
+        await put_in_queue(app, "paused", age=900, stage=Stage.PARKED)
+        await put_in_queue(app, "other", 2, age=300)
+        assert await fresh(app, "wanted", "age") == [5, 900]
+        await app.runtime.store.tenants.put("paused", None, True)
+        assert await fresh(app, "ready", "blocked", "wanted", "age") == [5, 1, 2, 300]
+        assert "tenant=" not in (await app.runtime.scrape()).decode()
+
+
+async def test_a_tenant_wants_slots_only_up_to_its_concurrency_under_all_of_a_trains_names(app):
+    async with by_text(app, tenant_concurrency=2, aliases=["old"]).running(worker=False):
+        for tenant in ("full", "also full"):
+            await put_in_queue(app, tenant, stage=Stage.RUNNING)
+            await put_in_queue(app, tenant, stage=Stage.RUNNING, train="old")
+            await put_in_queue(app, tenant, 5, age=900)
+        assert await fresh(app, "running", "ready", "wanted", "age") == [4, 10, 4, 0]
+        await put_in_queue(app, "new", 5, age=300)
+        assert await fresh(app, "wanted", "age") == [6, 300]
+
+
+@pytest.mark.parametrize(("seconds", "kept"), [(3600, 0), (30, 1)])
+async def test_tenants_at_their_rate_want_one_slot_if_they_can_soon_start_again(app, seconds, kept):
+    async with by_text(app, tenant_rate=(2, seconds)).running(worker=False):
+        for tenant in "abc":
+            await put_in_queue(app, tenant, 5, age=900)
+        assert await fresh(app, "wanted", "age") == [6, 900]
+        for tenant in "abc":
+            await app.runtime.store.database.write(
+                insert(tenant_starts).values(train="t", tenant=tenant, at=NOW, count=2)
+            )
+        assert await fresh(app, "wanted", "age") == [kept, 0]

@@ -13,7 +13,7 @@ from shunter.core.principal import Caller
 from shunter.errors import ShunterError, Unavailable
 from shunter.logs import current_request_id
 from shunter_api.auth import Authentication, bearer_token
-from shunter_api.http import lookup, problems, work
+from shunter_api.http import lookup, problems, signals, work
 from shunter_api.http.bodies import Bodies
 from shunter_api.http.call import Call, CallerLeft
 from shunter_api.http.capacity import ANONYMOUS, UNVERIFIED, Capacity, Usage
@@ -89,6 +89,9 @@ class Gateway:
             return
         if call.caller and (job_id := lookup.match(call)):
             await lookup.get_job(runtime, self._bodies, call, call.caller, job_id)
+            return
+        if call.caller and (target := signals.match(call)):
+            await signals.send_signal(runtime, self._bodies, call, call.caller, *target)
             return
 
         if call.caller is None:

@@ -1,6 +1,6 @@
 """Every error is a problem document (RFC 9457)."""
 
-from shunter.errors import InvalidRequest, ShunterError, Unauthenticated, Unavailable
+from shunter.errors import InvalidRequest, ShunterError, TooManyJobs, Unauthenticated, Unavailable
 
 MEDIA_TYPE = b"application/problem+json"
 
@@ -33,6 +33,8 @@ def headers_for(error: ShunterError) -> list[tuple[bytes, bytes]]:
         return [(b"www-authenticate", b"Bearer")]
     if isinstance(error, Unavailable):
         return [(b"retry-after", b"1")]
+    if isinstance(error, TooManyJobs):
+        return [(b"retry-after", b"%d" % error.retry_after)]
     if isinstance(error, MethodNotAllowed):
         return [(b"allow", error.allowed.encode())]
     return []

@@ -26,14 +26,14 @@ _encode = msgspec.json.Encoder().encode
 
 
 async def enqueue(runtime: Runtime, bodies: Bodies, call: Call, caller: Caller, train: TrainSpec) -> None:
-    options = _options(call, "priority", "scheduled_at", "delay", "expires_in")
-    body = _with_digest(call, await bodies.read(call, input_of=train.name))
+    options = options_of(call, "priority", "scheduled_at", "delay", "expires_in")
+    body = await read_input(bodies, call, train)
     admitting = runtime.admission.enqueue(train, body, caller, options)
     await _accept(call, await (call.unless_caller_leaves(admitting) if train.has_hook else admitting))
 
 
 async def enqueue_many(runtime: Runtime, bodies: Bodies, call: Call, caller: Caller, train: TrainSpec) -> None:
-    if _options(call).idempotency_key:
+    if options_of(call).idempotency_key:
         raise InvalidRequest("A batch has no Idempotency-Key of its own. Give each item an idempotency_key.")
     body = await bodies.read(call)
     items = await asyncio.to_thread(_read_items, body) if len(body) > _SPLIT_ON_A_THREAD else _read_items(body)
@@ -45,12 +45,14 @@ async def enqueue_many(runtime: Runtime, bodies: Bodies, call: Call, caller: Cal
 
 
 async def run(runtime: Runtime, bodies: Bodies, call: Call, caller: Caller, train: TrainSpec) -> None:
+    if train.signals:
+        raise MustBeQueued(f"{train.name} has signals, which only a queued job can wait for. Enqueue it instead.")
     if train.must_be_queued:
         raise MustBeQueued(
             f"{train.name} has a queue hook or a subject key, which a run would skip. Enqueue it instead."
         )
-    key = _options(call).idempotency_key
-    body = _with_digest(call, await bodies.read(call, input_of=train.name))
+    key = options_of(call).idempotency_key
+    body = await read_input(bodies, call, train)
     ran = await call.unless_caller_leaves(runtime.direct.run(train, body, caller, key))
     answer, job_id = _encode({"id": ran.id, "output": msgspec.Raw(show_output(ran.output, masked=False))}), ran.id
     del ran  # only the answer is counted while a slow caller reads it
@@ -66,8 +68,8 @@ async def run(runtime: Runtime, bodies: Bodies, call: Call, caller: Caller, trai
 
 async def run_now(runtime: Runtime, bodies: Bodies, call: Call, caller: Caller, train: TrainSpec) -> None:
     require_operator(caller)
-    key = _options(call).idempotency_key
-    body = _with_digest(call, await bodies.read(call, input_of=train.name))
+    key = options_of(call).idempotency_key
+    body = await read_input(bodies, call, train)
     await _accept(call, await call.unless_caller_leaves(runtime.admission.run_now(train, body, caller, key)))
 
 
@@ -79,13 +81,13 @@ def match(call: Call) -> Route | None:
     if not call.path.startswith(_PREFIX):
         return None
     name, _, action = call.path[len(_PREFIX) :].rpartition("/")
-    if not name or action not in ROUTES:
+    if not name or action not in ROUTES or "/schedules" in name:  # a schedule's id may be `run`
         return None
     call.train, call.route = name, _LABELS[action]
     return ROUTES[action]
 
 
-def _options(call: Call, *in_query: str) -> Options:
+def options_of(call: Call, *in_query: str) -> Options:
     if not call.scope["query_string"] and b"idempotency-key" not in call.headers:
         return DEFAULT_OPTIONS
     given = call.query(*in_query)
@@ -94,7 +96,8 @@ def _options(call: Call, *in_query: str) -> Options:
     return read_options(given)
 
 
-def _with_digest(call: Call, body: bytes) -> bytes:
+async def read_input(bodies: Bodies, call: Call, train: TrainSpec) -> bytes:
+    body = await bodies.read(call, input_of=train.name)
     digest = call.headers.get(b"input-digest")
     return body if digest is None else with_digest(body, digest.decode("latin-1"))
 

@@ -1,6 +1,6 @@
 """The document that names no train: what FastAPI knows of the routes, and what the gateway adds to them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import msgspec
 from fastapi import FastAPI
@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from shunter.errors import Forbidden, ShunterError
 from shunter_api.http.gateway import needs_credentials
-from shunter_api.openapi import errors, lookup, samples, work
+from shunter_api.openapi import errors, lookup, samples, signals, work
 from shunter_api.openapi.schemas import SCHEMAS, Json
 
 _DESCRIPTION = """\
@@ -25,7 +25,8 @@ _TAGS = {
     "work": "Give a train an input.",
     "jobs": "Find and manage jobs. A caller reaches those that it enqueued, and an operator reaches all.",
     "trains": "List, pause and resume trains.",
-    "schedules": "List, pause, resume and trigger schedules.",
+    "tenants": "See which tenants have work, and set their weights and pauses.",
+    "schedules": "The schedules that the app declares, and those that callers put.",
     "status": "Probes and metrics.",
 }
 _BEARER = {"type": "http", "scheme": "bearer", "description": "An API key or a JWT."}
@@ -37,9 +38,9 @@ _HEADERS = {
 }
 
 
-def describe(api: FastAPI, bulk_request: type[BaseModel]) -> Json:
-    """`bulk_request` is the one body that routes read for themselves, and FastAPI therefore does not know."""
-    routes = [*work.router.routes, *lookup.router.routes, *api.routes]
+def describe(api: FastAPI, bodies: Iterable[type[BaseModel]]) -> Json:
+    """`bodies` are those that routes read for themselves, and FastAPI therefore does not know."""
+    routes = [*work.router.routes, *lookup.router.routes, *signals.router.routes, *api.routes]
     document = get_openapi(title=api.title, version=api.version, description=_DESCRIPTION, routes=routes)
     kinds: set[type[ShunterError]] = set()
     for route in iter_route_contexts(routes):
@@ -48,8 +49,9 @@ def describe(api: FastAPI, bulk_request: type[BaseModel]) -> Json:
                 kinds |= _complete(document["paths"][route.path_format][method.lower()], route)
 
     schemas = document["components"]["schemas"]
-    schemas["BulkRequest"] = bulk_request.model_json_schema(ref_template=SCHEMAS + "{model}")
-    del schemas["BulkRequest"]["$defs"]  # which the listing of jobs has added already
+    for body in bodies:
+        schemas[body.__name__] = body.model_json_schema(ref_template=SCHEMAS + "{model}")
+        schemas[body.__name__].pop("$defs", None)  # which the listing of jobs has added already
     del schemas["HTTPValidationError"], schemas["ValidationError"]
     for name, sample in samples.OF_SCHEMAS.items():
         schemas[name]["examples"] = [sample]
@@ -84,7 +86,7 @@ def _complete(operation: Json, route: RouteContext) -> set[type[ShunterError]]:
 
     responses = operation["responses"]
     responses.pop("422", None)  # FastAPI's own shape, which the gateway never sends
-    if "202" in responses and route.response_model is not work.BatchResult:
+    if "202" in responses and route.response_model not in (work.BatchResult, signals.SentSignal):
         responses["202"]["headers"] = {"Location": {"$ref": "#/components/headers/Location"}}
     responses |= errors.responses_for(kinds)
     for response in responses.values():

@@ -32,7 +32,7 @@ OF_PATHS_UNDER: dict[str, type[ShunterError]] = {
 }
 OF_INPUT: Errors = (errors.Forbidden, errors.InputTooLarge, errors.InvalidInput)
 OF_HOOKS: Errors = (errors.EnqueueRefused, errors.HookFailed, errors.QueueHookTimeout)
-OF_QUEUEING: Errors = (*OF_INPUT, *OF_HOOKS, errors.InvalidSubjectKey, errors.QueuedWorkCancelled)
+OF_QUEUEING: Errors = (*OF_INPUT, *OF_HOOKS, errors.InvalidSubjectKey, errors.QueuedWorkCancelled, errors.TooManyJobs)
 
 ProblemCode = StrEnum("ProblemCode", sorted(BY_CODE))  # type: ignore[misc]
 
@@ -56,9 +56,14 @@ class Problem(TypedDict):
     train: NotRequired[Annotated[str, Field(description="With `input_too_large`.")]]
     size: NotRequired[Annotated[int, Field(description="With `input_too_large`: the bytes seen.")]]
     limit: NotRequired[Annotated[int, Field(description="With `input_too_large`: the bytes allowed.")]]
+    retry_after: NotRequired[Annotated[int, Field(description="With `too_many_jobs`: seconds, as in `Retry-After`.")]]
 
 
-_HEADERS = {errors.Unauthenticated.status: "WWW-Authenticate", errors.Unavailable.status: "Retry-After"}
+_HEADERS = {
+    errors.Unauthenticated.status: "WWW-Authenticate",
+    errors.TooManyJobs.status: "Retry-After",
+    errors.Unavailable.status: "Retry-After",
+}
 _SAMPLES: list[ShunterError] = [
     errors.InputTooLarge(TRAIN, 300_000, 262_144),
     errors.InvalidInput([errors.FieldError("lines.0.price", "Field required")]),

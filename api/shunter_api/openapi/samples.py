@@ -9,6 +9,7 @@ from shunter.manage.operations import BulkResult, Refusal
 JOB_ID = UUID("01ba0c3e-5c00-7b1e-9d52-6f1c2a7e4b90")
 REQUEST_ID = "3f9c1a7be204-2a"
 TRAIN = "example.train"
+SIGNAL = "approved"
 INPUT = {"customer_id": 7}
 OUTPUT = {"total": "19.90"}
 
@@ -53,5 +54,7 @@ OF_SCHEMAS: dict[str, object] = {
     "Job": _JOB,
     "JobPage": JobPage([_JOB], "2a"),
     "RunResult": {"id": JOB_ID, "output": OUTPUT},
+    "SentSignal": {"id": JOB_ID, "signal": SIGNAL},
+    "TenantChange": {"weight": 3},
     "TrainPause": {"name": TRAIN, "paused": True},
 }

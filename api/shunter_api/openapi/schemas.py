@@ -1,5 +1,6 @@
 """A train's JSON schemas, as its values are sent and as they are shown."""
 
+from functools import lru_cache
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
@@ -7,6 +8,7 @@ from pydantic_core import core_schema
 
 from shunter.codec.masks import HIDDEN
 from shunter.codec.schemas import is_secret
+from shunter.trains.signal import Signal
 
 Json = dict[str, Any]
 
@@ -51,6 +53,12 @@ class Output(Lenient):
         if described.get("format") == "password":
             return _words_of(described) | {"type": "string", "format": "password"}
         return described
+
+
+@lru_cache(maxsize=4096)
+def payload_schema(signal: Signal[Any]) -> Json:
+    schema: Json = signal.model.model_json_schema(schema_generator=Sent)
+    return schema
 
 
 def _words_of(secret: Json) -> Json:

@@ -1,23 +1,31 @@
-"""Adds typed operations and a typed job for each train.
+"""Adds typed operations and a typed job for each train, and a typed operation for each signal.
 
 A train's schemas are named `Stem_Input`, `Stem_Input_Model` and so on. Stems differ and hold no underscore, so models
-of the same name in two trains stay apart, and none can take the name of one of Shunter's own.
+of the same name in two trains stay apart, and none can take the name of one of Shunter's own. A signal's
+are named `Stem_Payload`, after the signal.
 """
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from copy import deepcopy
 from functools import lru_cache
+from typing import Any, TypeVar
 
+from shunter.trains.signal import Signal
 from shunter.trains.spec import TrainSpec
 from shunter_api.examples import example_of
+from shunter_api.http.signals import ROUTE as SIGNAL_ROUTE
 from shunter_api.openapi import schemas
 from shunter_api.openapi.schemas import SCHEMAS, Json
 
+Named = TypeVar("Named", TrainSpec, Signal[Any])
 
-def with_trains(generic: Json, trains: Iterable[TrainSpec], *, operator: bool) -> Json:
-    """`generic` is left as it is."""
+
+def with_trains(
+    generic: Json, trains: Collection[TrainSpec], *, operator: bool, signals: Iterable[Signal[Any]] | None = None
+) -> Json:
+    """`generic` is left as it is. The signals are by default all those of the trains."""
     document = deepcopy(generic)
     components, paths, jobs = document["components"]["schemas"], document["paths"], []
     for train, stem in _with_stems(trains):
@@ -26,6 +34,11 @@ def with_trains(generic: Json, trains: Iterable[TrainSpec], *, operator: bool) -
         for action in _actions(train, operator):
             template = generic["paths"][f"/v1/trains/{{name}}/{action}"]["post"]
             paths[f"/v1/trains/{train.name}/{action}"] = {"post": _operation(template, action, train, stem)}
+        template = generic["paths"]["/v1/trains/{name}/schedules/{id}"]["put"]
+        paths[f"/v1/trains/{train.name}/schedules/{{id}}"] = {"put": _operation(template, "put-schedule", train, stem)}
+    if signals is None:
+        signals = (signal for train in trains for signal in train.signals.values())
+    _add_signals(document, signals, trains)
 
     components["AnyJob"] = {
         "description": "`Job` stands for the jobs of other trains, and for those that do not fit today's models.",
@@ -39,16 +52,38 @@ def with_trains(generic: Json, trains: Iterable[TrainSpec], *, operator: bool) -
     return document
 
 
-def _with_stems(trains: Iterable[TrainSpec]) -> Iterator[tuple[TrainSpec, str]]:
+def _add_signals(document: Json, signals: Iterable[Signal[Any]], trains: Collection[TrainSpec]) -> None:
+    """A signal's path names no train, so signals of one name share an operation that takes any of their payloads."""
+    by_name: dict[str, list[tuple[Signal[Any], str]]] = {}
+    for signal, stem in _with_stems({(signal.name, signal.model): signal for signal in signals}.values()):
+        by_name.setdefault(signal.name, []).append((signal, stem))
+        document["components"]["schemas"] |= _named(f"{stem}_Payload", signal.model.model_json_schema, schemas.Sent)
+    template = document["paths"][SIGNAL_ROUTE]["post"]
+    for name, alike in by_name.items():
+        (first, stem), payloads = alike[0], [_ref(f"{stem}_Payload") for _, stem in alike]
+        body = {
+            "schema": {"anyOf": payloads} if len(payloads) > 1 else payloads[0],
+            "example": example_of(schemas.payload_schema(first)),
+        }
+        operation = template | {
+            "tags": [train.name for train in trains if name in train.signals] or template["tags"],
+            "operationId": f"{stem}_signal",
+            "parameters": [parameter for parameter in template["parameters"] if parameter["name"] != "name"],
+            "requestBody": {"required": True, "content": {"application/json": body}},
+        }
+        document["paths"][SIGNAL_ROUTE.replace("{name}", name)] = {"post": operation}
+
+
+def _with_stems(named: Iterable[Named]) -> Iterator[tuple[Named, str]]:
     """`orders.total` is `OrdersTotal`. If `orders-total` came before it, it is `OrdersTotal2`."""
     taken = set()
-    for train in trains:
-        plain = "".join(word[0].upper() + word[1:] for word in re.findall(r"[a-zA-Z0-9]+", train.name))
+    for one in named:
+        plain = "".join(word[0].upper() + word[1:] for word in re.findall(r"[a-zA-Z0-9]+", one.name))
         plain = plain if plain[:1].isalpha() else f"Train{plain}"
         candidates = itertools.chain([plain], (f"{plain}{number}" for number in itertools.count(2)))
         stem = next(candidate for candidate in candidates if candidate.lower() not in taken)
         taken.add(stem.lower())
-        yield train, stem
+        yield one, stem
 
 
 def _actions(train: TrainSpec, operator: bool) -> Iterator[str]:
@@ -67,11 +102,15 @@ def _schemas_of(train: TrainSpec, stem: str) -> Json:
         ("ShownInput", train.input_model.model_json_schema, schemas.ShownInput),
         ("Output", train.output.json_schema, schemas.Output),
     ):
-        name = f"{stem}_{role}"
-        schema = generate(ref_template=f"{SCHEMAS}{name}_{{model}}", schema_generator=generator)
-        nested = {f"{name}_{model}": definition for model, definition in schema.pop("$defs", {}).items()}
-        found |= {title: {**definition, "title": title} for title, definition in {name: schema, **nested}.items()}
+        found |= _named(f"{stem}_{role}", generate, generator)
     return found
+
+
+def _named(name: str, generate: Callable[..., Json], generator: type[schemas.Lenient]) -> Json:
+    """A schema and the models nested in it, by their names in the document."""
+    schema = generate(ref_template=f"{SCHEMAS}{name}_{{model}}", schema_generator=generator)
+    nested = {f"{name}_{model}": definition for model, definition in schema.pop("$defs", {}).items()}
+    return {title: {**definition, "title": title} for title, definition in {name: schema, **nested}.items()}
 
 
 def _envelopes(generic: Json, train: TrainSpec, stem: str) -> Json:
@@ -111,7 +150,7 @@ def _operation(template: Json, action: str, train: TrainSpec, stem: str) -> Json
         "tags": [train.name],
         "operationId": f"{stem}_{action.replace('-', '_')}",
         "description": f"{train.description}\n\n{template['description']}".strip(),
-        "parameters": [parameter for parameter in template["parameters"] if parameter["in"] != "path"],
+        "parameters": [parameter for parameter in template["parameters"] if parameter["name"] != "name"],
         "requestBody": {"required": True, "content": {"application/json": body}},
         "responses": responses,
     }

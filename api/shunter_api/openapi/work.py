@@ -137,7 +137,9 @@ def run_train(
     status_code=202,
     response_model=Accepted,
     response_description="The job is committed.",
-    openapi_extra=raises(*OF_INPUT, *OF_HOOKS, errors.IdempotencyConflict, errors.MustBeQueued, errors.TrainPaused),
+    openapi_extra=raises(
+        *OF_INPUT, *OF_HOOKS, errors.IdempotencyConflict, errors.MustBeQueued, errors.TrainPaused, errors.TooManyJobs
+    ),
 )
 def run_train_now(
     name: Name,

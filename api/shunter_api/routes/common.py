@@ -1,16 +1,20 @@
 """What the routes share. None of them declares a body: FastAPI would read it before the caller is authorized."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 from fastapi import Depends, Request, Response
+from pydantic import BaseModel, Field, ValidationError
 
 from shunter.core.principal import OPERATOR, Caller
 from shunter.errors import Forbidden, Unauthenticated
 from shunter.runtime import Runtime
 from shunter_api.http.bodies import Bodies
 from shunter_api.http.call import Call
+from shunter_api.http.problems import describe
+
+Model = TypeVar("Model", bound=BaseModel)
 
 _encode = msgspec.json.Encoder().encode
 
@@ -46,6 +50,24 @@ def admitted(*, roles: tuple[str, ...] = (), query: tuple[str, ...] = ()) -> Any
 
 Anyone = Annotated[Admitted, admitted()]
 Operator = Annotated[Admitted, admitted(roles=(OPERATOR,))]
+
+
+class Paging(BaseModel):
+    limit: int = Field(50, ge=1, le=1000)
+    cursor: str | None = Field(None, description="The `next_cursor` of the page before.")
+
+
+def json_body(model: type[BaseModel]) -> dict[str, Any]:
+    """For the `openapi_extra` of a route that calls `read_body`."""
+    schema = {"$ref": f"#/components/schemas/{model.__name__}"}
+    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
+
+
+def read_body(model: type[Model], asked: Admitted) -> Model:
+    try:
+        return model.model_validate_json(asked.body.decode("utf-8-sig", "replace").strip() or "{}")
+    except ValidationError as error:
+        raise describe(error.errors()) from None
 
 
 def answer(value: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:

@@ -3,17 +3,16 @@ from typing import Annotated, Any
 from uuid import UUID
 
 from fastapi import APIRouter, Query, Response
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool
 
 from shunter.core.jobs import ErrorCode, Job, JobFilter, JobPage, State
 from shunter.core.options import read_time
 from shunter.errors import InvalidState, TrainNotFound
 from shunter.manage.operations import BulkResult
 from shunter_api.http.lookup import read_job_id
-from shunter_api.http.problems import describe
 from shunter_api.openapi.errors import OF_QUEUEING, raises
 from shunter_api.openapi.lookup import JobId
-from shunter_api.routes.common import Admitted, Anyone, Operator, admitted, answer
+from shunter_api.routes.common import Admitted, Anyone, Operator, Paging, admitted, answer, json_body, read_body
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
@@ -40,9 +39,8 @@ class Filter(BaseModel):
         return JobFilter(**{name: getattr(self, name) for name in Filter.model_fields})
 
 
-class Listing(Filter):
-    limit: int = Field(50, ge=1, le=1000)
-    cursor: str | None = Field(None, description="The `next_cursor` of the page before.")
+class Listing(Paging, Filter):
+    pass
 
 
 class BulkRequest(Filter):
@@ -51,11 +49,7 @@ class BulkRequest(Filter):
     dry_run: StrictBool = Field(False, description="Only count the jobs that match.")
 
 
-_FILTER_BODY = {
-    "required": True,
-    "content": {"application/json": {"schema": {"$ref": "#/components/schemas/BulkRequest"}}},
-}
-_TAKES_A_FILTER: dict[str, Any] = {"response_model": BulkResult, "openapi_extra": {"requestBody": _FILTER_BODY}}
+_TAKES_A_FILTER: dict[str, Any] = {"response_model": BulkResult, "openapi_extra": json_body(BulkRequest)}
 
 
 @router.get("", response_model=JobPage)
@@ -69,21 +63,21 @@ async def list_jobs(
 @router.post("/cancel", **_TAKES_A_FILTER)
 async def cancel_jobs(asked: Operator) -> Response:
     """Cancel every job that matches and has not ended."""
-    wanted = _bulk_request(asked)
+    wanted = read_body(BulkRequest, asked)
     return answer(await asked.runtime.operations.cancel_all(wanted.as_filter(), asked.caller, wanted.dry_run))
 
 
 @router.post("/requeue", **_TAKES_A_FILTER)
 async def requeue_jobs(asked: Operator) -> Response:
     """Requeue the dead letters that match, oldest first. With `state`, cancelled or succeeded jobs instead."""
-    wanted = _bulk_request(asked)
+    wanted = read_body(BulkRequest, asked)
     return answer(await asked.runtime.operations.requeue_all(wanted.as_filter(), asked.caller, wanted.dry_run))
 
 
 @router.post("/acknowledge", **_TAKES_A_FILTER)
 async def acknowledge_jobs(asked: Operator) -> Response:
     """Acknowledge the dead letters that match."""
-    wanted = _bulk_request(asked)
+    wanted = read_body(BulkRequest, asked)
     return answer(await asked.runtime.operations.acknowledge_all(wanted.as_filter(), asked.caller, wanted.dry_run))
 
 
@@ -100,10 +94,17 @@ async def cancel_job(asked: Anyone, job_id: JobId) -> Response:
     status_code=202,
     openapi_extra=raises(InvalidState, TrainNotFound, *OF_QUEUEING),
 )
-async def requeue_job(asked: Anyone, job_id: JobId) -> Response:
+async def requeue_job(
+    asked: Annotated[Admitted, admitted(query=("resume",))],
+    job_id: JobId,
+    resume: Annotated[
+        bool, Query(description="Keep a failed job's steps, waits and children, except the failure that ended it.")
+    ] = False,
+) -> Response:
     """Make a new job from one that has ended. Asking twice gives the same one."""
     operations = asked.runtime.operations
-    successor = await asked.call.unless_caller_leaves(operations.requeue(read_job_id(job_id), asked.caller))
+    requeuing = operations.requeue(read_job_id(job_id), asked.caller, resume=resume)
+    successor = await asked.call.unless_caller_leaves(requeuing)
     location = f"{asked.call.prefix}/v1/jobs/{successor.row.id}"
     return answer(operations.show(successor, asked.caller), 202, {"location": location})
 
@@ -113,10 +114,3 @@ async def acknowledge_job(asked: Anyone, job_id: JobId) -> Response:
     """Take a failed job off the dead letters, and free any subject that it holds."""
     operations = asked.runtime.operations
     return answer(operations.show(await operations.acknowledge(read_job_id(job_id), asked.caller), asked.caller))
-
-
-def _bulk_request(asked: Admitted) -> BulkRequest:
-    try:
-        return BulkRequest.model_validate_json(asked.body.decode("utf-8-sig", "replace").strip() or "{}")
-    except ValidationError as error:
-        raise describe(error.errors()) from None

@@ -13,12 +13,23 @@ router = APIRouter(tags=["trains"])
 
 @router.get("/v1/openapi.json", response_model=dict[str, Any])
 async def get_typed_openapi(asked: Anyone, request: Request) -> Response:
-    """This document, with typed operations and a typed job for each train that the caller may use."""
+    """This document, with typed operations and a typed job for each train that the caller may use.
+
+    The signals that it may send are typed too.
+    """
     trains = await usable_trains(asked.runtime, asked.caller)
-    operator = bool(asked.caller.principal and asked.caller.principal.is_operator)
+    principal = asked.caller.principal
+    assert principal
+    # A role may let a caller send a signal to the jobs of a train that it cannot use itself.
+    signals = [
+        signal
+        for name, train in sorted(asked.runtime.catalog.items())
+        for signal in train.signals.values()
+        if (principal.has_any(signal.roles) if signal.roles else train in trains or principal.is_operator)
+    ]
 
     def render() -> Response:
-        document = with_trains(request.app.openapi(), trains, operator=operator)
+        document = with_trains(request.app.openapi(), trains, operator=principal.is_operator, signals=signals)
         return answer(with_server(document, asked.call))
 
     return await asyncio.to_thread(render)  # the schemas of many trains take a while

@@ -9,9 +9,17 @@ from shunter.core.principal import Caller
 from shunter.errors import Forbidden
 from shunter.runtime import Runtime
 from shunter.trains.spec import TrainSpec
+from shunter_api.openapi.schemas import payload_schema
 from shunter_api.routes.common import Anyone, Operator, answer
 
 router = APIRouter(prefix="/v1/trains", tags=["trains"])
+
+
+@dataclass
+class SignalInfo:
+    name: str
+    payload_schema: dict[str, Any]
+    roles: list[str]  # with none, the sender is the job's owner or an operator
 
 
 @dataclass
@@ -25,6 +33,10 @@ class TrainInfo:
     concurrency: int | None
     rate: tuple[int, float] | None
     executor: str  # async, thread, process or remote
+    tenant_concurrency: int | None
+    tenant_rate: tuple[int, float] | None
+    tenant_max_queued: int | None
+    signals: list[SignalInfo]
 
 
 @dataclass
@@ -69,6 +81,10 @@ async def list_trains(asked: Anyone) -> Response:
             train.policy.concurrency,
             train.policy.rate,
             train.executor_name,
+            train.policy.tenant_concurrency,
+            train.policy.tenant_rate,
+            train.policy.tenant_max_queued,
+            [SignalInfo(one.name, payload_schema(one), sorted(one.roles)) for one in train.signals.values()],
         )
         for train in await usable_trains(asked.runtime, asked.caller)
     ]

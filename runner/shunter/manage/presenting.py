@@ -1,7 +1,7 @@
 """From a stored job to what one viewer may see of it."""
 
 import json
-from typing import Any
+from typing import Any, cast
 from uuid import UUID
 
 import msgspec
@@ -11,6 +11,7 @@ from shunter.core.jobs import (
     MAX_PRIORITY,
     AttemptRecord,
     CancelReason,
+    ChildCounts,
     DetailedJobError,
     ErrorCode,
     Job,
@@ -51,7 +52,7 @@ def present(stored: StoredJob, train: TrainSpec | None, viewer: Principal | None
         progress=None if row.done is None else Progress(row.done, row.total),
         waiting_on=_id(row.head_id) if state == State.QUEUED and row.head_id != row.id else None,
         waiting_for=_waiting_for(row),
-        children=None,
+        children=_children(stored),
         parent_id=_id(row.parent_id),
         requeued_from=_id(row.requeued_from),
         requeued_as=_id(row.requeued_as),
@@ -90,6 +91,12 @@ def _waiting_for(row: AnyRow) -> WaitingFor | None:
     if row.stage != Stage.FUTURE or row.wait_kind is None or row.woken:
         return None
     return WaitingFor(WaitKind(row.wait_kind), row.wait_name, to_datetime(row.due_at) if row.due_at < NEVER else None)
+
+
+def _children(stored: StoredJob) -> ChildCounts | None:
+    if not stored.children:
+        return None
+    return cast(ChildCounts, {state.value: stored.children.get(state, 0) for state in State})
 
 
 def _error(row: AnyRow, detailed: bool) -> JobError | None:

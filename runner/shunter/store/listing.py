@@ -197,7 +197,9 @@ class Search:
         entries, order = select(index.table.c.seq).where(age > above, age < below, *index.where), [age]
         if index.key:
             column, value = index.key
-            entries, order = entries.where(self._database.leading_key(column, value)), [column, age]
+            entries = entries.where(self._database.leading_key(column, value))
+            if not self._database.single_writer:  # SQLite does not see that an expression is fixed, and would sort
+                order = [column, age]
         return entries.order_by(*(order if self._oldest_first else (column.desc() for column in order)))
 
     def _matches(self, index: _Index, above: int, below: int) -> Select[int]:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 from uuid import UUID
@@ -11,6 +11,7 @@ from sqlalchemy import Row, Select, Table, bindparam, case, exists, func, select
 
 from shunter.core.jobs import State
 from shunter.store.batcher import Batcher
+from shunter.store.child_counts import HAS_CHILDREN, count_children
 from shunter.store.database import Database
 from shunter.store.fragments import head_of
 from shunter.store.job_sizes import job_sizes
@@ -33,6 +34,7 @@ class StoredJob:
     row: AnyRow
     attempts: Sequence[AnyRow]
     junctions: Sequence[AnyRow]
+    children: Mapping[State, int] | None = None
 
     @property
     def state(self) -> State:
@@ -65,6 +67,7 @@ _WHOLE = select(
     *(func.coalesce(outcomes.c[name], queue.c[name]).label(name) for name in ("attempt", "worker")),
     STARTED_AT,
     exists().where(junctions.c.seq == jobs.c.seq).label("has_junctions"),
+    HAS_CHILDREN.label("has_children"),
     case((
         queue.c.subject_key.is_not(None),
         select(_head.c.id).where(_head.c.seq == _head_seq).scalar_subquery(),
@@ -163,7 +166,9 @@ class Lookup:
         attempts_of = await self._grouped(attempts, returned, attempts.c)
         junction_columns = [column for column in junctions.c if column.name != "result"]
         junctions_of = await self._grouped(junctions, [row.seq for row in rows if row.has_junctions], junction_columns)
-        return [StoredJob(row, attempts_of[row.seq], junctions_of[row.seq]) for row in rows]
+        parents = [row.seq for row in rows if row.has_children]
+        children_of = await count_children(self._database, parents) if parents else {}
+        return [StoredJob(row, attempts_of[row.seq], junctions_of[row.seq], children_of.get(row.seq)) for row in rows]
 
     async def _grouped(self, table: Table, seqs: list[int], columns: Any) -> defaultdict[int, list[AnyRow]]:
         groups = defaultdict(list)
