@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from shunter.execution.context import SyncRunContext as SyncRunContext
     from shunter.execution.remote import Remote as Remote
     from shunter.hooks.context import enqueue_session as enqueue_session
+    from shunter.schedules.shown import CallerSchedule as CallerSchedule
+    from shunter.schedules.shown import CallerSchedulePage as CallerSchedulePage
     from shunter.trains.queue_context import QueueContext as QueueContext
     from shunter.trains.signal import Received as Received
     from shunter.trains.signal import Signal as Signal
@@ -44,6 +46,7 @@ _HOMES = {
     "core.jobs": ("Accepted", "Job", "State"),
     "core.principal": ("Authenticator", "Principal", "trusted"),
     "core.settings": ("Settings",),
+    "schedules.shown": ("CallerSchedule", "CallerSchedulePage"),
     "trains.signal": ("Received", "Signal"),
     "trains.train": ("Backoff", "Debounce", "Inject", "NoInput", "Train"),
 }

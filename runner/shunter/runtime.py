@@ -30,7 +30,9 @@ from shunter.maintenance.tenant_backfill import TenantBackfill
 from shunter.manage.operations import Operations
 from shunter.manage.presenting import present_in_process
 from shunter.manage.waiting import Waiters
+from shunter.schedules.caller_schedules import CallerSchedules
 from shunter.schedules.firing import Schedules
+from shunter.schedules.ticker import Ticker
 from shunter.schedules.timetable import Timetable
 from shunter.store.database import HEALTH_CHECK_INTERVAL, Database
 from shunter.store.declarations import Declaration, DeclaredTrain, TrainRules
@@ -73,6 +75,8 @@ class Runtime:
         self.signals = SignalAdmission(catalog, settings, self.store, self.metrics, present_in_process)
         self.waiters = Waiters(self.store, self.shutdown)
         self.schedules = Schedules(timetable, catalog, self.store, self.metrics)
+        self.caller_schedules = CallerSchedules(catalog, settings, self.store.caller_schedules)
+        self.ticker = Ticker(self.admission, self.store, self.background, self.shutdown)
         self._declaration = Declaration(tuple(map(_declaration_of, catalog.values())), self.schedules.declared)
         self.model_use = model_use.ModelUseRecorder(self.store.models, self._declaration.trains, self.metrics.enqueued)
         self.worker = Worker(
@@ -184,6 +188,7 @@ class Runtime:
             PeriodicTask("endings", self.endings.step, 2 * poll, self.endings.wakeup),
             *self.flow_ends.tasks(poll),
             PeriodicTask("schedules", self.schedules.step, 4 * poll, self.schedules.wakeup),
+            PeriodicTask("caller schedules", self.ticker.step, 4 * poll, self.ticker.wakeup),
             PeriodicTask("waiters", self.waiters.check, poll, self.waiters.wakeup),
             PeriodicTask("broadcaster", store.notifier.broadcast, 3600, store.notifier.has_unsent),
             PeriodicTask("listener", store.notifier.listen, 0.25),

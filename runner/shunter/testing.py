@@ -29,7 +29,7 @@ class Sandbox:
         self._runtime = app.runtime
         self._database = app.runtime.store.database
         self._changes = [app.runtime.store.notifier.subscribe(kind) for kind in (WORK, ENDED)]
-        app.runtime.schedules.clock_runs = False
+        app.runtime.schedules.clock_runs = app.runtime.ticker.clock_runs = False
 
     async def drain(self, timeout: float = 60, *, due_only: bool = False) -> None:
         """Run all queued work to its end, children, retries and `on_end` included.

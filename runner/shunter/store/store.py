@@ -2,6 +2,7 @@
 
 from shunter.core.metrics import Metrics
 from shunter.store.assignments import Assignments
+from shunter.store.caller_schedules import StoredCallerSchedules
 from shunter.store.child_waits import ChildWaits
 from shunter.store.database import Database
 from shunter.store.diagnostics import Diagnostics
@@ -13,6 +14,7 @@ from shunter.store.members import Members
 from shunter.store.models import Models
 from shunter.store.notifier import Notifier
 from shunter.store.reservations import Reservations
+from shunter.store.schedule_ticks import ScheduleTicks
 from shunter.store.schedules import StoredSchedules
 from shunter.store.signals import StoredSignals
 from shunter.store.tenants import Tenants
@@ -34,6 +36,8 @@ class Store:
         self.trains = Trains(database, self.notifier)
         self.tenants = Tenants(database, self.notifier)
         self.schedules = StoredSchedules(database)
+        self.caller_schedules = StoredCallerSchedules(database, self.notifier)
+        self.schedule_ticks = ScheduleTicks(database)
         self.models = Models(database)
         self.assignments = Assignments(database, worker)
         self.reservations = Reservations(database, worker)

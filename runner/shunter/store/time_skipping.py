@@ -5,7 +5,7 @@ from sqlalchemy import Column, ColumnElement, Select, Table, case, func, select,
 from shunter.store.database import Database
 from shunter.store.fragments import NOW
 from shunter.store.records import NEVER, Stage
-from shunter.store.tables import child_waits, endings, queue, signals, starts, steps, tenant_starts, trains
+from shunter.store.tables import endings, queue, signals, starts, steps, tenant_starts, trains
 
 _DEADLINES = (
     *queue.c["due_at", "expires_at", "debounce_until"],
@@ -14,7 +14,6 @@ _DEADLINES = (
     tenant_starts.c.at,
     steps.c.until,
     signals.c.sent_at,  # it is compared with a wait's `until`
-    child_waits.c.due_at,
 )
 
 

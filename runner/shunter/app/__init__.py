@@ -1,0 +1,168 @@
+"""The app: declaring its trains and services, and starting it."""
+
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
+from zoneinfo import ZoneInfo
+
+from shunter.app.base import on_the_apps_loop
+from shunter.app.jobs import JobCalls
+from shunter.app.schedules import ScheduleCalls
+from shunter.app.work import WorkCalls
+from shunter.core.callbacks import check_callback, run_callback
+from shunter.core.durations import Duration
+from shunter.core.principal import Authenticator
+from shunter.core.settings import Settings
+from shunter.errors import ConfigurationError
+from shunter.execution.bus import TrainBus
+from shunter.hooks.transaction import own_session
+from shunter.logs import protect_loggers
+from shunter.runtime import Runtime
+from shunter.schedules.timetable import Timetable
+from shunter.store.dialects import database_for
+from shunter.store.schema import migrate
+from shunter.trains.catalog import Catalog
+from shunter.trains.policy import TrainOptions
+from shunter.trains.services import Services
+from shunter.trains.train import TrainName
+from shunter.worker.children import DetachedParent
+
+if TYPE_CHECKING:
+    from sqlalchemy import MetaData
+    from sqlmodel.ext.asyncio.session import AsyncSession
+
+Definition = TypeVar("Definition", bound=Callable[..., Any])
+Callback = TypeVar("Callback", bound=Callable[[], object])
+
+
+class App(WorkCalls, JobCalls, ScheduleCalls):
+    def __init__(self, settings: Settings | None = None) -> None:
+        protect_loggers()
+        self.settings = settings or Settings()
+        self.services = Services()
+        self.trains = Catalog(self.services)
+        self.schedules = Timetable()
+        self.bus = TrainBus(self)
+        self.authenticator: Authenticator | None = None  # for tokens that are neither API keys nor JWTs
+        self._loop = self.bus.app_loop
+        self._on_startup: list[Callable[[], object]] = []
+        self._on_shutdown: list[Callable[[], object]] = []
+
+    # Declaring
+
+    def train(self, name: str, **options: Unpack[TrainOptions]) -> Callable[[Definition], Definition]:
+        """Register a function, or a subclass of `Train`."""
+        if callable(name):
+            raise ConfigurationError('A train needs a name: write @app.train("some.name").')
+
+        def register(definition: Definition) -> Definition:
+            if self._runtime:
+                raise ConfigurationError(f"The train {name} cannot be registered while the app is running.")
+            self.trains.register(name, definition, options)
+            return definition
+
+        return register
+
+    def schedule(
+        self, name: str, train: TrainName, input: object = None, *, cron: str | None = None,
+        every: Duration | None = None, after: str | None = None, tz: str | ZoneInfo | None = None,
+        dormant: bool = False,
+    ) -> None:  # fmt: skip
+        """Make a job by `cron` (in `tz`, or UTC), `every` so many seconds, or `after` another schedule succeeds.
+
+        A `dormant` dependent runs only when its parent's run calls `ctx.activate`.
+        """
+        if self._runtime:
+            raise ConfigurationError(f"The schedule {name} cannot be declared while the app is running.")
+        self.schedules.add(name, train, input, cron, every, after, tz, dormant)
+
+    def on_startup(self, callback: Callback) -> Callback:
+        """Called in order, once the database is ready and before any job is claimed or request is served."""
+        check_callback(callback)
+        self._on_startup.append(callback)
+        return callback
+
+    def on_shutdown(self, callback: Callback) -> Callback:
+        """Called in reverse order, once the last job has stopped."""
+        check_callback(callback)
+        self._on_shutdown.append(callback)
+        return callback
+
+    # Running
+
+    @asynccontextmanager
+    async def running(self, worker: bool = True, trains: Sequence[str] = ()) -> AsyncIterator["App"]:
+        """Migrate the database and start. A worker takes every train, or only those named in `trains`."""
+        self._loop.refuse_after_fork()
+        if self._runtime:
+            raise RuntimeError("The app is running already.")
+        if self.bus.in_pool_process:
+            raise ConfigurationError('Importing the app starts it. Start it under `if __name__ == "__main__":`.')
+        if unknown := set(trains) - self.trains.keys():
+            raise ConfigurationError(f"The app has no train named {min(unknown)}.")
+        self.schedules.check(self.trains)
+        async with AsyncExitStack() as stack:
+            stack.enter_context(self._loop.bound())
+            database = database_for(self.settings)
+            stack.push_async_callback(database.close)
+            await migrate(database)
+            taken = list(dict.fromkeys(map(self.trains.name_of, trains or self.trains))) if worker else []
+            runtime = self._runtime = Runtime(self.trains, self.schedules, self.bus, self.settings, database, taken)
+            self.bus.enqueuer = DetachedParent(runtime.admission)
+            stack.callback(self._forget_runtime)
+            await stack.enter_async_context(runtime.joined())
+            await self._start_up(stack, self.trains, taken)
+            await stack.enter_async_context(runtime.serving())
+            yield self
+
+    @asynccontextmanager
+    async def executing(self, trains: Sequence[str]) -> AsyncIterator["App"]:
+        """Start with no database, only to execute these trains through `bus`, as pool processes and runners do."""
+        self._only_executes = True
+        async with AsyncExitStack() as stack:
+            stack.enter_context(self._loop.bound())
+            stack.callback(setattr, self, "_only_executes", False)
+            await self._start_up(stack, trains, trains)
+            yield self
+
+    @property
+    def callbacks(self) -> list[Callable[[], object]]:
+        return [*self._on_startup, *self._on_shutdown]
+
+    @property
+    def is_running(self) -> bool:
+        return self._runtime is not None
+
+    # The user's own tables
+
+    def session(self) -> AbstractAsyncContextManager["AsyncSession"]:
+        """A session on Shunter's database, for a run or a callback. It commits when the block ends without raising."""
+        if (ctx := self._enclosing_hook()) and ctx.hook.transaction:
+            raise RuntimeError("Inside a hook, use ctx.session: a second transaction would not commit with the job.")
+        return self._loop.entered(own_session(self.runtime.store))
+
+    @on_the_apps_loop
+    async def create_tables(self, metadata: "MetaData") -> None:
+        """Create those of your tables that are missing. Replicas that start together take turns."""
+        if self._only_executes:
+            return
+        database = self.runtime.store.database
+        async with database.writes.borrow(transaction=True, long_running=True) as link:
+            await database.lock_schema(link)
+            await link.sql.run_sync(metadata.create_all)
+
+    async def _start_up(self, stack: AsyncExitStack, known: Iterable[str], taken: Sequence[str]) -> None:
+        stack.push_async_callback(self.bus.close)
+        for callback in self._on_startup:
+            await run_callback(callback)
+        for callback in self._on_shutdown:
+            stack.push_async_callback(run_callback, callback)
+        self.trains.check_services(known)
+        await self.bus.warm(taken)
+        if self.settings.tracing:  # after the callbacks, which may set a tracer provider
+            from shunter.tracing.exporting import exporting
+
+            await stack.enter_async_context(exporting())
+
+    def _forget_runtime(self) -> None:
+        self._runtime = self.bus.enqueuer = None

@@ -1,0 +1,60 @@
+"""The in-process calls that look at jobs and manage them. With no principal, every job is in reach."""
+
+from collections.abc import Mapping
+from typing import Any
+from uuid import UUID
+
+from shunter.app.base import AppBase, as_caller, as_writer, on_the_apps_loop
+from shunter.core.durations import Duration, in_seconds
+from shunter.core.jobs import Accepted, Job
+from shunter.core.principal import Principal
+from shunter.manage.presenting import present_in_process
+from shunter.store.lookup import StoredJob
+from shunter.trains.signal import Payload, Signal
+from shunter.trains.train import TrainName
+
+
+class JobCalls(AppBase):
+    @on_the_apps_loop
+    async def job(self, job_id: UUID, *, wait: Duration = 0, principal: Principal | None = None) -> Job:
+        """With `wait`, as soon as the job has ended, or else as it is after that long."""
+        found = await self.runtime.operations.find(job_id, as_caller(principal), in_seconds(wait))
+        return self._shown(found, principal)
+
+    @on_the_apps_loop
+    async def signal(
+        self, job: UUID | Accepted | Job, signal: Signal[Payload] | str,
+        payload: Payload | Mapping[str, Any] | bytes | None = None, *, principal: Principal | None = None,
+        idempotency_key: str | None = None,
+    ) -> None:  # fmt: skip
+        """Commit a signal for the job to read. One with `roles` or `authorize` needs a principal or a trusted scope."""
+        signals, caller = self.runtime.signals, as_writer(principal)
+        job_id = job.id if isinstance(job, Accepted | Job) else job
+        recipient = await signals.find(job_id, signal if isinstance(signal, str) else signal.name, caller)
+        await signals.send(recipient, payload, caller, idempotency_key)
+
+    @on_the_apps_loop
+    async def cancel(self, job_id: UUID, *, principal: Principal | None = None) -> Job:
+        return self._shown(await self.runtime.operations.cancel(job_id, as_writer(principal)), principal)
+
+    @on_the_apps_loop
+    async def requeue(self, job_id: UUID, *, resume: bool = False, principal: Principal | None = None) -> Job:
+        """Gives the new job. With `resume`, it keeps the steps, waits and children of the failed one."""
+        return self._shown(
+            await self.runtime.operations.requeue(job_id, as_writer(principal), resume=resume), principal
+        )
+
+    @on_the_apps_loop
+    async def acknowledge(self, job_id: UUID, *, principal: Principal | None = None) -> Job:
+        return self._shown(await self.runtime.operations.acknowledge(job_id, as_writer(principal)), principal)
+
+    @on_the_apps_loop
+    async def pause(self, train: TrainName) -> None:
+        await self.runtime.operations.set_paused(self.trains.name_of(train), True, as_writer(None))
+
+    @on_the_apps_loop
+    async def resume(self, train: TrainName) -> None:
+        await self.runtime.operations.set_paused(self.trains.name_of(train), False, as_writer(None))
+
+    def _shown(self, job: StoredJob, viewer: Principal | None) -> Job:
+        return present_in_process(job, self.trains.get(job.row.train), viewer)
