@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 from shunter.app.base import on_the_apps_loop
 from shunter.app.jobs import JobCalls
 from shunter.app.schedules import ScheduleCalls
+from shunter.app.tenants import TenantCalls
 from shunter.app.work import WorkCalls
 from shunter.core.callbacks import check_callback, run_callback
 from shunter.core.durations import Duration
@@ -35,7 +36,7 @@ Definition = TypeVar("Definition", bound=Callable[..., Any])
 Callback = TypeVar("Callback", bound=Callable[[], object])
 
 
-class App(WorkCalls, JobCalls, ScheduleCalls):
+class App(WorkCalls, JobCalls, ScheduleCalls, TenantCalls):
     def __init__(self, settings: Settings | None = None) -> None:
         protect_loggers()
         self.settings = settings or Settings()
