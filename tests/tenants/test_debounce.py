@@ -7,7 +7,6 @@ from sqlalchemy import select, update
 
 from shunter import Refused, Train
 from shunter.errors import EnqueueRefused
-from shunter.store.records import Stage
 from shunter.store.tables import queue
 from shunter.testing import Sandbox
 from tests.support.hooks import ALICE, BOB, OPERATOR, Ask, Gate, drain, ended, jobs, train
@@ -101,7 +100,7 @@ async def test_a_job_that_a_hook_enqueues_supersedes_in_that_commit(app):
     async with app.running(worker=False):
         await app.enqueue("index", ask("/doc/0"))
         await app.enqueue("outer")
-        assert [job.input.text for job in await jobs(app, "index", "queued")] == ["/doc/2"]
+        assert [job.input["text"] for job in await jobs(app, "index", "queued")] == ["/doc/2"]
 
 
 async def test_a_staged_job_neither_supersedes_nor_is_superseded_until_its_hook_returns(app):
@@ -186,7 +185,7 @@ async def test_an_enqueue_that_meets_a_claim_supersedes_only_if_the_job_does_not
         monkeypatch.setattr(database.queue, "settle_in", lambda *arguments: tries.append(1) or settle(*arguments))
         old = await app.enqueue("index", ask("/doc/old"))
         async with database.transaction() as claim:
-            changes = {"attempt": 1, "stage": Stage.FUTURE} if starts else {"attempt": 0}
+            changes = {"attempt": 1, "worker": "other:1"} if starts else {"attempt": 0}
             await claim.sql.execute(update(queue).values(changes))
             enqueue = asyncio.create_task(app.enqueue("index", ask("/doc/new")))
             await eventually(lambda: len(tries) > 1)

@@ -29,7 +29,7 @@ async def test_two_replicas_accept_exactly_the_limit_and_keep_no_hook_write_of_t
             assert sum(accepted(await asyncio.gather(*calls, return_exceptions=True))) == 3
             results = await batch(app, name, [ask(f"{tenant}/{name}/{n}") for n in range(8, 13) for tenant in "ab"])
             assert (sum(accepted(results[::2])), sum(accepted(results[1::2]))) == (0, 3)
-        with_notes = [job.input.text for name in ("t1", "t2") for job in await jobs(app, name)]
+        with_notes = [job.input["text"] for name in ("t1", "t2") for job in await jobs(app, name)]
         assert (await notes(app), len(await jobs(app))) == (sorted(with_notes), 24)
 
 
@@ -101,7 +101,7 @@ async def test_the_lower_of_two_replicas_limits_holds_and_a_refusal_is_a_429(mak
     async with strict.running(worker=False), served(app, worker=False) as client:
         first, second = [await client().post("/v1/trains/sync/enqueue", json={}) for _ in range(2)]
         assert (first.status_code, second.headers["retry-after"]) == (202, "1")
-        problem(second, 429, "too_many_jobs")
+        assert problem(second) == (429, "too_many_jobs")
         assert (await client("bob").post("/v1/trains/sync/enqueue", json={})).status_code == 202
 
 

@@ -60,7 +60,7 @@ async def test_every_tenant_keeps_to_its_limits_and_every_subject_to_its_order(m
         found = [await ended(app, job) for line in made.values() for job in line]
         assert {job.state for job in found} == {"succeeded"}
         assert len(await jobs(app)) == len(found)
-        assert await notes(app) in ([], sorted(job.input.text for job in found))
+        assert await notes(app) in ([], sorted(job.input["text"] for job in found))
     assert max(most_running.values()) <= 2
     assert all(started[subject] == [job.id for job in line] for subject, line in made.items() if subject)
 
@@ -95,7 +95,7 @@ async def test_each_debounced_job_runs_or_leads_to_one_that_does(make_app, seed,
     assert not any(found[job_id].superseded_by for job_id in last_of.values())
     for job in found.values():
         if job.superseded_by:
-            assert (job.cancel_reason, job.attempt, ran[job.input.text]) == ("superseded", 0, 0)
-            assert found[job.superseded_by].input.text.split("/")[1] == job.input.text.split("/")[1]
+            assert (job.cancel_reason, job.attempt, ran[job.input["text"]]) == ("superseded", 0, 0)
+            assert found[job.superseded_by].input["text"].split("/")[1] == job.input["text"].split("/")[1]
         elif job.id not in cancelled:
-            assert (job.state, ran[job.input.text]) == ("succeeded", 1)
+            assert (job.state, ran[job.input["text"]]) == ("succeeded", 1)

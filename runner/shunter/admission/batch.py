@@ -48,10 +48,10 @@ async def admit_without_hooks(drafts: Sequence[Draft], job_writer: JobWriter, ke
                 results[position] = refusal
     await asyncio.gather(*(answer_if_repeat(n) for n, d in enumerate(drafts) if d.alias_keys and n not in results))
 
+    # Jobs keep their order only within one of the group commits, and some may have a debounce key while others do not.
+    add = job_writer.add_with_locks if any(draft.job.debounce_key for draft in drafts) else job_writer.add
     writes = {
-        position: job_writer.add_in_order((draft.job,), None, None)
-        if draft.job.requeued_from
-        else job_writer.add(draft.job)
+        position: job_writer.add_in_order((draft.job,), None, None) if draft.job.requeued_from else add(draft.job)
         for position, draft in enumerate(drafts)
         if position not in results
     }

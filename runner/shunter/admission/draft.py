@@ -69,7 +69,7 @@ async def read(
     )  # fmt: skip
     policy = train.policy
     if caller.tenant or policy.tenant or policy.expires_in or policy.tenant_max_queued or policy.debounce:
-        job = with_train_options(train, input, job, is_tick=caller.is_tick)
+        job = with_train_options(train, input, job)
     draft = Draft(train, caller, input, job)
     if key is not None and train.aliases:
         draft.alias_keys = tuple(key_digest(owner or "", name, key) for name in train.names if name != train.called_as)

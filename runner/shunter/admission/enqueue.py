@@ -14,7 +14,7 @@ from shunter.admission.building import BuiltTrain
 from shunter.admission.draft import Draft, authorize, read
 from shunter.admission.idempotency import IdempotencyKeys
 from shunter.admission.pacing import Pacer
-from shunter.admission.requeue import draft_successor
+from shunter.admission.requeue import draft_successor, make_resume
 from shunter.core.background import BackgroundTasks, Shutdown
 from shunter.core.jobs import Accepted, State
 from shunter.core.metrics import Metrics
@@ -89,9 +89,12 @@ class Admission:
         draft = await read(train, given, caller, options, Origin.RUN_NOW, self.settings)
         return await self.keys.earlier_before_running(draft) or await self.admit(draft)
 
-    async def requeue(self, ended: StoredJob, caller: Caller) -> Accepted:
+    async def requeue(self, ended: StoredJob, caller: Caller, *, resume: bool = False) -> Accepted:
         with self.counting_refusals(ended.row.train):
-            return await self.admit(await self._draft_successor(caller, ended))
+            draft = await self._draft_successor(caller, ended)
+            if resume:
+                await make_resume(draft, ended, self.store)
+            return await self.admit(draft)
 
     async def requeue_batch(self, ended: Iterable[StoredJob], caller: Caller) -> list[Result]:
         """Gives one result for each job. The successors are aged in this order."""
@@ -117,6 +120,19 @@ class Admission:
                 async with self.keys.reserved(job.idempotency_key):
                     return await self.keys.earlier(draft) or await self._with_hook(draft, built, position)
         return await self.keys.commit_once(draft)
+
+    async def admit_in_order(self, drafts: Sequence[Draft]) -> list[Result]:
+        """Gives one result for each draft. The jobs are aged in this order."""
+        await self.store.job_writer.depths.wait_for_turn(draft.job for draft in drafts)
+        with self.around_batch(drafts):
+            if any(draft.train.has_hook for draft in drafts):
+                results = await admit_with_hooks(drafts, self.store.database.queue, self.keys, self.admit)
+            else:
+                results = await admit_without_hooks(drafts, self.store.job_writer, self.keys)
+        for draft, result in zip(drafts, results, strict=True):
+            if isinstance(result, ShunterError):
+                self.metrics.count_refusal(draft.train.name, result)
+        return results
 
     async def enqueue_child(
         self, hook: HookRun, name: TrainName, given: object, caller: Caller, options: Options
@@ -193,17 +209,5 @@ class Admission:
                 self.metrics.count_refusal(self.catalog.name_of(train_of(item)), refusal)
                 drafts.append(refusal.with_traceback(None))
             await pacer.yield_if_due()
-        admitted = iter(await self._admit_in_order([draft for draft in drafts if isinstance(draft, Draft)]))
+        admitted = iter(await self.admit_in_order([draft for draft in drafts if isinstance(draft, Draft)]))
         return [next(admitted) if isinstance(draft, Draft) else draft for draft in drafts]
-
-    async def _admit_in_order(self, drafts: Sequence[Draft]) -> list[Result]:
-        await self.store.job_writer.depths.wait_for_turn(draft.job for draft in drafts)
-        with self.around_batch(drafts):
-            if any(draft.train.has_hook for draft in drafts):
-                results = await admit_with_hooks(drafts, self.store.database.queue, self.keys, self.admit)
-            else:
-                results = await admit_without_hooks(drafts, self.store.job_writer, self.keys)
-        for draft, result in zip(drafts, results, strict=True):
-            if isinstance(result, ShunterError):
-                self.metrics.count_refusal(draft.train.name, result)
-        return results

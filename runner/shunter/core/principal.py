@@ -85,7 +85,6 @@ class Caller(NamedTuple):
     traceparent: str | None = None
     tenant: str | None = None  # the parent's
     awaited_by: int | None = None  # the parent's wait that the job belongs to
-    is_tick: bool = False  # a schedule asks in its owner's name
 
     @property
     def is_trusted(self) -> bool:

@@ -75,9 +75,11 @@ class JobWriter:
 
     def add(self, job: NewJob) -> asyncio.Future[int | None]:
         """Join the group commit. Gives the job's `seq`, or None if its idempotency key is taken."""
-        if needs_locks(job):  # in commits of their own, so that no other train's jobs wait for the locks
-            return _raising_refusal(self._locking_jobs.submit(job))
-        return self._lone_jobs.submit(job)
+        return self.add_with_locks(job) if needs_locks(job) else self._lone_jobs.submit(job)
+
+    def add_with_locks(self, job: NewJob) -> asyncio.Future[int | None]:
+        """Like `add`, in a group commit of its own, so that no other train's jobs wait for the locks."""
+        return _raising_refusal(self._locking_jobs.submit(job))
 
     async def add_together(self, new: Sequence[NewJob], rows: "NewRows | None" = None) -> None:
         """Commit jobs and the user's new rows, all or none, sharing the transaction with other callers."""
