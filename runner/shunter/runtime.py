@@ -240,14 +240,18 @@ def _traced_parts() -> _Parts:
 
 def _declaration_of(train: TrainSpec) -> DeclaredTrain:
     policy = train.policy
+    count, seconds = policy.rate or (None, None)
+    tenant_count, tenant_seconds = policy.tenant_rate or (None, None)
     rules = TrainRules(
         policy.concurrency,
-        *(policy.rate or (None, None)),
+        count,
+        seconds,
         policy.at_most_once,
         policy.hold_subject_on_failure,
         train.has_on_end,
         policy.tenant_concurrency,
-        *(policy.tenant_rate or (None, None)),
+        tenant_count,
+        tenant_seconds,
         policy.tenant_max_queued,
     )
     return DeclaredTrain(train.name, train.aliases, rules, train.input.fingerprint)

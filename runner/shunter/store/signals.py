@@ -10,7 +10,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from sqlalchemy import ColumnElement, Double, FromClause, Insert, bindparam, func, insert, literal, select, update
+from sqlalchemy import ColumnElement, FromClause, Insert, bindparam, func, insert, literal, select, update
 from sqlalchemy.exc import IntegrityError
 
 from shunter.store.database import Database
@@ -62,7 +62,7 @@ def _given(name: str) -> ColumnElement[Any]:
 
 
 _JOB_ID = bindparam("job_id", type_=queue.c.id.type)
-_UNTIL = bindparam("until", type_=Double())
+_UNTIL = bindparam("until", type_=signals.c.sent_at.type)
 _own = signals.alias("own")
 _OWN_ROWS = select(_own.c.number).where(_own.c.seq == _given("seq"))
 _NEXT_NUMBER = func.coalesce(_OWN_ROWS.order_by(_own.c.number.desc()).limit(1).scalar_subquery(), 0) + 1

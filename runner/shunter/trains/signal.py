@@ -44,12 +44,12 @@ class Signal(Generic[Payload]):
     ) -> None:
         if not isinstance(name, str) or not NAME.fullmatch(name):
             raise ConfigurationError(f"A signal's name is up to 200 letters, digits and _ . : -, not {name!r}.")
-        model = NoInput if model is None else model
+        model = model or NoInput
+        self.model: type[Payload] = model
         if not (inspect.isclass(model) and issubclass(model, BaseModel)) or model is BaseModel:
             raise ConfigurationError(f"The payload of the signal {name} must be a pydantic model, not {model!r}.")
         self.name = name
-        self.model: type[Payload] = model
-        self.codec: InputCodec[Payload] = InputCodec(model)
+        self.codec: InputCodec[Payload] = InputCodec(self.model)
         self.roles = frozenset([roles] if isinstance(roles, str) else roles or ())
         self.authorize = authorize
         if not all(isinstance(role, str) for role in self.roles):
