@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from shunter.errors import Forbidden, ShunterError
 from shunter_api.http.gateway import needs_credentials
+from shunter_api.http.signals import SentSignal
 from shunter_api.openapi import errors, lookup, samples, signals, work
 from shunter_api.openapi.schemas import SCHEMAS, Json
 
@@ -86,7 +87,7 @@ def _complete(operation: Json, route: RouteContext) -> set[type[ShunterError]]:
 
     responses = operation["responses"]
     responses.pop("422", None)  # FastAPI's own shape, which the gateway never sends
-    if "202" in responses and route.response_model not in (work.BatchResult, signals.SentSignal):
+    if "202" in responses and route.response_model not in (work.BatchResult, SentSignal):
         responses["202"]["headers"] = {"Location": {"$ref": "#/components/headers/Location"}}
     responses |= errors.responses_for(kinds)
     for response in responses.values():
