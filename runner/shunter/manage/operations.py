@@ -110,7 +110,7 @@ class Operations:
         """Gives the successor. With `resume`, it goes on from what the failed job had kept."""
         job = await self.find(job_id, caller)
         if (successor := job.row.requeued_as) is None:
-            successor = (await self._admission.requeue(job, caller, **({"resume": True} if resume else {}))).id
+            successor = (await self._admission.requeue(job, caller, resume=resume)).id
         if job.row.stage is not None:
             await self._lifecycle.free_closed_holds()  # in case the successor has another subject
         if found := await self._lookup.by_id(successor):
