@@ -19,9 +19,8 @@ from shunter import RunContext
 from shunter.execution.arguments import digest_of_call
 from shunter.execution.failure import JunctionMismatch, failure_of
 from shunter.execution.run import JunctionCall
-from shunter.store.journal import EarlierJunction
 from shunter.store.tables import junctions
-from shunter.worker.junctions import JunctionMatcher
+from shunter.worker.junctions import EarlierJunction, JunctionMatcher
 from tests.worker.support import ended
 
 

@@ -10,6 +10,7 @@ from sqlalchemy import update
 
 from shunter import RunContext, SyncRunContext
 from shunter.store.journal import Fence, JunctionEntry, ProgressEntry
+from shunter.store.steps import read_kept
 from shunter.store.tables import queue
 from shunter.worker.attempt import Stop
 from tests.support.waiting import eventually, wait_for
@@ -93,16 +94,15 @@ async def test_a_cancel_is_noticed_before_the_next_junction(app, kind):
         yield "first", calls.append, "first"
         yield "second", calls.append, "second"
 
-    async def write_then_cancel(batch):
-        answers = await write(batch)
+    async def cancel_then_write(batch):
         if calls:  # with no wake-up, so that the junction is the first to notice
             await app.runtime.store.database.write(update(queue).values(cancel_requested=True))
-        return answers
+        return await write(batch)
 
     stepping(app, kind, steps)
     async with app.running():
         entries = app.runtime.store.journal._entries
-        write, entries._handle = entries._handle, write_then_cancel
+        write, entries._handle = entries._handle, cancel_then_write
         job = await ended(app, await app.enqueue("steps"))
     assert (job.state, calls, history(job)) == ("cancelled", ["first"], [(1, "first", 1, "succeeded")])
 
@@ -149,7 +149,7 @@ async def test_a_redelivery_skips_finished_junctions_and_those_inside_them(app):
     async with app.running():
         accepted = await app.enqueue("nested")
         await eventually(lambda: 4 in calls)
-        assert (await app.job(accepted.id)).junctions[-1].state == "running"
+        await job_once(app, accepted, lambda job: job.junctions[-1].state == "running")
     async with app.running():
         job = await ended(app, accepted)
     assert (job.output, calls) == ([3, 7], [1, 2, 3, 4, 4])
@@ -203,8 +203,8 @@ async def test_an_attempt_that_is_not_current_records_nothing(app):
         for fence in (Fence(seq, job.id, 1), Fence(seq, uuid4(), 2)):
             for entry in (JunctionEntry(fence, "late", 1, result=b"1"), ProgressEntry(fence, 9, 9)):
                 assert await store.journal.record(entry) is None
-        assert len(await store.journal.earlier(Fence(seq, job.id, 3))) == 1
-        assert await store.journal.earlier(Fence(seq, uuid4(), 3)) == []
+        assert len((await read_kept(store.database, Fence(seq, job.id, 3))).steps) == 1
+        assert (await read_kept(store.database, Fence(seq, uuid4(), 3))).steps == []
         job = await app.job(job.id)
     assert (history(job), job.progress) == ([(2, "wait", 1, "running")], None)
 

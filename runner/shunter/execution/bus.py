@@ -1,17 +1,20 @@
 import asyncio
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, ClassVar, Protocol
 
 from shunter.core.app_loop import AppLoop
+from shunter.core.jobs import Job
 from shunter.errors import Unavailable, WorkerLost
+from shunter.execution.detached import DetachedRun, Parent
 from shunter.execution.failure import NOT_DELIVERED, Lost, NotDelivered
 from shunter.execution.host import Host
 from shunter.execution.local import LocalExecutor, ThreadExecutor
 from shunter.execution.process.pool import ProcessPool
 from shunter.execution.remote import Remote
-from shunter.execution.run import DetachedRun, Enqueuer, Executor, Stop
+from shunter.execution.run import Executor, Stop
+from shunter.store.lookup import StoredJob
 from shunter.trains.spec import TrainSpec
 from shunter.trains.train import TrainName
 
@@ -20,6 +23,7 @@ class TrainBus:
     """Executes trains, each on its executor. It applies no authorization, cap, hook, subject or limit."""
 
     in_pool_process: ClassVar[bool] = False
+    show_job: Callable[[StoredJob, TrainSpec | None], Job]  # set while the app is running
 
     def __init__(self, app: Host) -> None:
         self._app = app
@@ -27,7 +31,8 @@ class TrainBus:
         self._on_the_loop, self._on_threads = LocalExecutor(), ThreadExecutor()
         self._pool: ProcessPool | None = None
         self.keeps_trains_here = False  # a sandbox's fakes reach neither a pool process nor a runner
-        self.enqueuer: Enqueuer | None = None  # while the app is running
+        self.suspend_at_every_wait = False  # so that a sandbox finds code that does not replay
+        self.enqueuer: Parent | None = None  # while the app is running
         self.app_loop = AppLoop()
 
     def executor_of(self, train: TrainSpec) -> Executor:
@@ -58,7 +63,7 @@ class TrainBus:
     async def _run(self, train: TrainName, input: object) -> Any:
         spec = self._catalog.find(train)
         _, stored = spec.accept(input, sys.maxsize)
-        run = DetachedRun(spec, self.enqueuer)
+        run = DetachedRun(spec, self._catalog, self.enqueuer)
         run.note_started()
         execution = run.task = asyncio.create_task(self.executor_of(spec).execute(spec, stored, run))
         try:
@@ -71,6 +76,7 @@ class TrainBus:
             if not execution.done():
                 run.stop(Stop.CANCEL)
                 await asyncio.gather(execution, return_exceptions=True)
+            await run.waits.close()
 
     async def close(self) -> None:
         """It may be used again afterwards, on another event loop."""

@@ -4,8 +4,8 @@ import re
 import traceback
 from typing import NamedTuple, Self
 
-from shunter.core.jobs import ErrorCode
-from shunter.errors import Refused
+from shunter.core.jobs import DetailedJobError, ErrorCode, Job
+from shunter.errors import ChildFailed, Refused, RetryAfter
 
 NOT_DELIVERED = "The train's executor cannot be reached, so it did not run. Try again shortly."
 _LONGEST_TEXT = 32_768
@@ -28,9 +28,14 @@ class Failed(Exception):
         super().__init__(failure.text or failure.message)
         self.failure = failure
 
+    @classmethod
+    def because(cls, message: str) -> Self:
+        """For a fault in the train's code, which a retry would meet again."""
+        return cls(Failure(ErrorCode.TRAIN_FAILED, storable(message), final=True))
+
 
 class JunctionMismatch(Failed):
-    """A retry cannot tell which of a name's kept results belongs to which call."""
+    """The kept steps do not fit the train's calls, or are too many. The job fails even if the train catches this."""
 
     @classmethod
     def of(cls, name: str) -> Self:
@@ -39,7 +44,15 @@ class JunctionMismatch(Failed):
             "attempt, so it cannot be told which kept result is whose. Give it the same arguments on every attempt, "
             "in the same order if the calls follow one another, and make tokens and times inside its function."
         )
-        return cls(Failure(ErrorCode.TRAIN_FAILED, message, final=True))
+        return cls.because(message)
+
+
+class CannotWait(Failed, RuntimeError):
+    """The train waits where it may not, or for something that can never happen."""
+
+
+class Suspended(BaseException):
+    """Unwinds a train that waits. It is no `Exception`, so that a train's error handling lets it pass."""
 
 
 class RunEnded(RuntimeError):
@@ -64,9 +77,30 @@ def failure_of(error: BaseException) -> Failure:
         return error.failure
     if isinstance(error, BaseExceptionGroup) and (mismatches := error.subgroup(JunctionMismatch)):
         return failure_of(mismatches.exceptions[0])
+    if isinstance(error, BaseExceptionGroup) and not error.split((ChildFailed, CannotWait))[1]:
+        return failure_of(error.exceptions[0])
+    if isinstance(error, ChildFailed):
+        return detailed(ErrorCode.CHILD_FAILED, _about_child(error.job), error, final=True)
     if isinstance(error, Refused):
         return Failure(ErrorCode.TRAIN_REFUSED, text_of(error), final=True)
     return detailed(ErrorCode.TRAIN_FAILED, "The train failed.", error)
+
+
+def retry_delay(error: BaseException | None) -> float | None:
+    """If the train asked for a later attempt, and nothing else went wrong."""
+    if isinstance(error, BaseExceptionGroup):
+        delays = [delay for member in error.exceptions if (delay := retry_delay(member)) is not None]
+        return max(delays) if len(delays) == len(error.exceptions) else None
+    return error.delay if isinstance(error, RetryAfter) else None
+
+
+def _about_child(child: Job) -> str:
+    """For the parent's owner, who may read a refusal but not the text of an exception."""
+    about = f"The child {child.id} of {child.train}"
+    if child.error is None:
+        return f"{about} was cancelled."
+    is_public = not isinstance(child.error, DetailedJobError)
+    return f"{about} failed: {child.error.message}" if is_public else f"{about} failed."
 
 
 def detailed(code: ErrorCode, message: str, error: BaseException, *, final: bool = False) -> Failure:

@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
@@ -33,27 +33,51 @@ class LocalExecutor:
         except InvalidInput as error:
             message = f"The stored input no longer fits the train's model: {error.detail}"
             raise Failed(Failure(ErrorCode.INPUT_INCOMPATIBLE, message, final=True)) from error
-        parameters, ctx = train.parameters, None
-        keywords: dict[str, Any] = {}
-        if parameters.context:
-            ctx = keywords[parameters.context] = self.context(run)
-
-        if train.needs_services:
-            async with train.built_to_run(train.injected_parameters.items()) as (instance, services):
-                keywords |= services
-                output = await self.call(instance.run, parameters.arrange(input, keywords), keywords, train)
-        else:
-            output = await self.call(train.cls().run, parameters.arrange(input, keywords), keywords, train)
-        if ctx:
-            ctx.check_awaited()
+        if train.parameters.context:
+            output = await self._run_with_context(train, input, run)
+        elif train.needs_services:
+            output = await self._run(train, input, {}, self.call)
+        else:  # as `_run` does, less a call that would show in the time of a short job
+            keywords: dict[str, Any] = {}
+            output = await self.call(train.cls().run, train.parameters.arrange(input, keywords), keywords, train)
 
         if type(output) in _GENERATORS:
-            raise _cannot_work("The train gave a generator, whose body has not run. Return a list.")
+            raise Failed.because("The train gave a generator, whose body has not run. Return a list.")
         try:
             return train.output.dump(train.output.as_declared(output))
         except Exception as error:
             message = "The train's output could not be stored."
             raise Failed(detailed(ErrorCode.TRAIN_FAILED, message, error, final=True)) from error
+
+    async def _run(
+        self, train: TrainSpec, input: object, keywords: dict[str, Any], call: Callable[..., Awaitable[Any]]
+    ) -> Any:
+        if not train.needs_services:
+            return await call(train.cls().run, train.parameters.arrange(input, keywords), keywords, train)
+        async with train.built_to_run(train.injected_parameters.items()) as (instance, services):
+            keywords |= services
+            return await call(instance.run, train.parameters.arrange(input, keywords), keywords, train)
+
+    async def _run_with_context(self, train: TrainSpec, input: object, run: Run) -> Any:
+        """Raises Suspended if the train waits. Its services are then closed as on success."""
+        ctx = self.context(run)
+
+        async def call(*arguments: Any) -> Any:
+            try:
+                return await self.call(*arguments)
+            except BaseException:
+                if not ctx.is_suspending:
+                    raise
+            finally:
+                ctx.close_waits()
+
+        try:
+            output = await self._run(train, input, {str(train.parameters.context): ctx}, call)
+        except Exception as error:
+            await ctx.note_failure(error)
+            raise
+        await ctx.finish()
+        return output
 
     def context(self, run: Run) -> RunContext | SyncRunContext:
         return RunContext(run)
@@ -95,7 +119,7 @@ class ThreadExecutor(LocalExecutor):
         # A lambda or a plain def has passed the call on to an async def.
         if train.parameters.context:
             output.close()
-            raise _cannot_work("The train is a plain def with a blocking ctx, but gave a coroutine. Make it async.")
+            raise Failed.because("The train is a plain def with a blocking ctx, but gave a coroutine. Make it async.")
         if (task := asyncio.current_task()) and task.cancelling():
             output.close()
             raise asyncio.CancelledError
@@ -103,7 +127,3 @@ class ThreadExecutor(LocalExecutor):
 
     async def close(self) -> None:
         _threads.end_idle_threads()
-
-
-def _cannot_work(message: str) -> Failed:
-    return Failed(Failure(ErrorCode.TRAIN_FAILED, message, final=True))

@@ -6,16 +6,18 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from datetime import UTC, datetime
+from datetime import datetime
 from enum import Enum, auto
 from typing import Any, NamedTuple, Protocol
 from uuid import UUID
 
-from shunter.core.jobs import Accepted, new_job_id
+from shunter.core.jobs import Accepted
 from shunter.core.options import Options
 from shunter.core.principal import Principal
 from shunter.errors import ShunterError
 from shunter.execution.failure import Failure
+from shunter.execution.flow.requests import Reply, Request
+from shunter.trains.catalog import Catalog
 from shunter.trains.spec import TrainSpec
 from shunter.trains.train import TrainName
 
@@ -40,7 +42,10 @@ class Junction(NamedTuple):
     """The junction that a call was matched to. It has the same occurrence in every attempt."""
 
     occurrence: int
-    kept: bytes | None = None  # its result, if an earlier attempt finished it
+    kept: bytes | None = None  # its result, if an earlier run finished it
+    failed: bool = False  # `kept` is the error that it raised
+    turn: int | None = None  # of `kept`, in the order in which results first came back
+    kept_turns: int = 0  # how many results the job had kept when this run began
 
 
 class Child(NamedTuple):
@@ -50,10 +55,12 @@ class Child(NamedTuple):
     key_in_0_1: str | None = None  # the idempotency key that an attempt on 0.1.0 would have given it
 
 
-class Enqueuer(Protocol):
-    """What a run needs in order to enqueue."""
+class Place(NamedTuple):
+    """Where in a train an enqueue is made."""
 
-    async def enqueue(self, train: TrainName, children: Sequence[Child]) -> Sequence[Accepted | ShunterError]: ...
+    is_replayed: bool = False  # outside all junctions
+    concurrent: bool = False
+    wait: int | None = None  # that the children belong to
 
 
 class Run(ABC):
@@ -74,6 +81,14 @@ class Run(ABC):
     @property
     @abstractmethod
     def job_id(self) -> UUID: ...
+
+    @property
+    def origin_id(self) -> UUID:
+        return self.job_id
+
+    @property
+    @abstractmethod
+    def catalog(self) -> Catalog: ...
 
     @property
     @abstractmethod
@@ -153,7 +168,7 @@ class Run(ABC):
     @abstractmethod
     def _store_progress(self, done: int, total: int | None) -> None: ...
 
-    # Junctions and children
+    # Junctions, children and waits
 
     @abstractmethod
     async def begin_junction(self, call: JunctionCall) -> Junction:
@@ -164,14 +179,16 @@ class Run(ABC):
         return nullcontext()
 
     @abstractmethod
-    async def end_junction(self, name: str, occurrence: int, outcome: bytes | Failure) -> None: ...
+    async def end_junction(self, name: str, occurrence: int, outcome: bytes | Failure, turn: int | None) -> None: ...
 
     @abstractmethod
-    def name_of(self, train: TrainName) -> str:
-        """The one name of a train, whether it is given by a name or by its definition."""
+    async def enqueue(
+        self, train: TrainName, children: Sequence[Child], place: Place
+    ) -> Sequence[Accepted | ShunterError]: ...
 
     @abstractmethod
-    async def enqueue(self, train: TrainName, children: Sequence[Child]) -> Sequence[Accepted | ShunterError]: ...
+    async def answer(self, request: Request) -> Reply:
+        """Serves the train's waits."""
 
     @abstractmethod
     async def activate(self, schedule: str, input: object) -> Accepted | None: ...
@@ -184,53 +201,3 @@ class Run(ABC):
 class Executor(Protocol):
     async def execute(self, train: TrainSpec, stored_input: bytes, run: Run) -> bytes:
         """Give the output as stored, or raise. When cancelled, it ends only once the train has really stopped."""
-
-
-class DetachedRun(Run):
-    """A run with no job behind it: junctions are simply called, and progress goes nowhere."""
-
-    def __init__(self, train: TrainSpec, enqueuer: Enqueuer | None) -> None:
-        self.train = train
-        self.loop = asyncio.get_running_loop()
-        self._enqueuer = enqueuer
-        self._id, self._at = new_job_id(), datetime.now(UTC)
-
-    @property
-    def job_id(self) -> UUID:
-        return self._id
-
-    @property
-    def attempt(self) -> int:
-        return 1
-
-    @property
-    def principal(self) -> Principal | None:
-        return None
-
-    @property
-    def scheduled_at(self) -> datetime:
-        return self._at
-
-    @property
-    def has_ended(self) -> bool:
-        return self.task is None or self.task.done()
-
-    def _store_progress(self, done: int, total: int | None) -> None:
-        pass
-
-    async def begin_junction(self, call: JunctionCall) -> Junction:
-        return Junction(call.order)
-
-    async def end_junction(self, name: str, occurrence: int, outcome: bytes | Failure) -> None:
-        pass
-
-    def name_of(self, train: TrainName) -> str:
-        return ""  # It is never retried, so its children may share one count.
-
-    async def enqueue(self, train: TrainName, children: Sequence[Child]) -> Sequence[Accepted | ShunterError]:
-        if self._enqueuer is None:
-            raise RuntimeError("ctx.enqueue needs Shunter to be running: use `async with app.running()`.")
-        return await self._enqueuer.enqueue(train, children)
-
-    async def activate(self, schedule: str, input: object) -> Accepted | None:
-        raise RuntimeError("Only a schedule's run can activate a dependent.")

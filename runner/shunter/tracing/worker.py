@@ -30,6 +30,8 @@ class TracedAttempt(Attempt):
 
     async def begin_junction(self, call: JunctionCall) -> Junction:
         junction, name = await super().begin_junction(call), call.name
+        if junction.kept is not None and self.job.ran_for is not None:
+            return junction  # every resumption replays all the junctions so far, which have their spans already
         enclosing = max((place for place in self.open_junctions if name.startswith(place)), key=len, default="")
         started = tracer.start_span(
             f"junction {name.removeprefix(enclosing)}",
@@ -49,12 +51,12 @@ class TracedAttempt(Attempt):
     def inside_junction(self, name: str, occurrence: int) -> AbstractContextManager[object]:
         return entered(self.open_junctions.get(_place(name, occurrence), self.run_span))
 
-    async def end_junction(self, name: str, occurrence: int, outcome: bytes | Failure) -> None:
+    async def end_junction(self, name: str, occurrence: int, outcome: bytes | Failure, turn: int | None) -> None:
         if junction := self.open_junctions.pop(_place(name, occurrence), None):
             if isinstance(outcome, Failure):
                 mark_failed(junction, outcome.type or outcome.code)
             junction.end()
-        await super().end_junction(name, occurrence, outcome)
+        await super().end_junction(name, occurrence, outcome, turn)
 
     def end_open_junctions(self) -> None:
         while self.open_junctions:
@@ -82,6 +84,11 @@ class TracedAttemptRunner(AttemptRunner):
             await super()._run(attempt)
             attempt.end_open_junctions()
             attempt.run_span.set_attribute("shunter.outcome", str(attempt.verdict.action))
+            if job.ran_for is not None:
+                attempt.run_span.set_attribute("shunter.resumed", True)
+            if kind := attempt.verdict.wait_kind:
+                waits_for = {"shunter.wait.kind": kind, "shunter.wait.name": attempt.verdict.wait_name or ""}
+                attempt.run_span.set_attributes(waits_for)
             if attempt.verdict.error_code:
                 mark_failed(attempt.run_span, attempt.verdict.error_code)
 

@@ -1,10 +1,12 @@
 """One attempt at a job, from its claim until its verdict is stored."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Protocol, TypeVar
+from functools import cached_property
+from typing import NoReturn, Protocol, TypeVar
 from uuid import UUID
 
 from shunter.admission.batch import Result
@@ -14,18 +16,31 @@ from shunter.core.jobs import Accepted, to_datetime
 from shunter.core.principal import Principal, stored_principal
 from shunter.core.settings import Settings
 from shunter.errors import Unavailable
-from shunter.execution.failure import Failure, RunEnded
-from shunter.execution.run import Child, Junction, JunctionCall, Run, Stop
-from shunter.store.journal import Entry, Fence, JunctionEntry, ProgressEntry
+from shunter.execution.bus import TrainBus
+from shunter.execution.failure import Failure, JunctionMismatch, RunEnded
+from shunter.execution.flow.requests import MAX_STEPS, Reply, Request
+from shunter.execution.run import Child, Junction, JunctionCall, Place, Run, Stop
+from shunter.store.journal import Entry, Fence, JunctionEntry, ProgressEntry, StepEntry
 from shunter.store.open_transactions import refuse_second_writer
 from shunter.store.records import Claimed, Verdict
+from shunter.store.steps import Step
 from shunter.store.store import Store
+from shunter.trains.catalog import Catalog
 from shunter.trains.spec import TrainSpec
 from shunter.trains.train import TrainName
 from shunter.worker.children import as_parent, enqueue_children
-from shunter.worker.junctions import JunctionMatcher
+from shunter.worker.flow.clock import DatabaseClock
+from shunter.worker.flow.enqueues import Enqueues
+from shunter.worker.flow.keeper import StepKeeper, Suspension
+from shunter.worker.flow.news import News
+from shunter.worker.flow.outcomes import ChildOutcomes
+from shunter.worker.history import History
+from shunter.worker.unwritten_starts import UnwrittenStarts
 
 T = TypeVar("T")
+
+_NO_HISTORY = History(())
+_STILL_CURRENT = 0.02  # seconds for which the answer to a write stands for the start of the next junction
 
 
 class _Lease(Protocol):
@@ -47,6 +62,7 @@ class AttemptDependencies:
     admission: Admission
     schedules: _Schedules
     lease: _Lease
+    news: News = field(default_factory=News)
 
 
 class Attempt(Run):
@@ -56,7 +72,14 @@ class Attempt(Run):
     settlement: asyncio.Future[Verdict | Unavailable | None] | None = None
     last_write: asyncio.Future[None] | None = None  # while writes are under way; the verdict waits for them
     _writes_under_way = 0
-    _matcher: JunctionMatcher | None = None
+    bus: TrainBus  # set when it starts
+    _history: History | None = None
+    _reading: asyncio.Task[list[Step]] | None = None
+    _keeper: StepKeeper | None = None
+    _starts_written: asyncio.Future[bool | None] | None = None
+    _steps = 0
+    _idle_time = 0.0  # spent waiting in memory
+    confirmed_at = 0.0  # when a write last showed that the attempt may go on
 
     def __init__(self, dependencies: AttemptDependencies, train: TrainSpec, job: Claimed) -> None:
         self._uses = dependencies
@@ -67,6 +90,14 @@ class Attempt(Run):
     @property
     def job_id(self) -> UUID:
         return UUID(int=self.job.id.int)  # asyncpg has a subclass of its own
+
+    @property
+    def origin_id(self) -> UUID:
+        return UUID(int=(self.job.origin_id or self.job.id).int)
+
+    @property
+    def catalog(self) -> Catalog:
+        return self._uses.admission.catalog
 
     @property
     def attempt(self) -> int:
@@ -90,7 +121,8 @@ class Attempt(Run):
 
     @property
     def must_not_overlap(self) -> bool:
-        return self.job.keyed or self.train.policy.concurrency is not None
+        policy = self.train.policy
+        return self.job.keyed or policy.concurrency is not None or policy.tenant_concurrency is not None
 
     def lease_left(self) -> float:
         return 0 if self.stop_reason is Stop.LEASE else self._uses.lease.left
@@ -102,49 +134,192 @@ class Attempt(Run):
             raise Unavailable(result.detail)
         return result
 
+    @cached_property
+    def fence(self) -> Fence:
+        return Fence(self.job.seq, self.job_id, self.job.attempt)
+
+    def running_time(self, now: float) -> float:
+        """Of the whole attempt, as its timeout counts it. May be called from any thread."""
+        started_at = self.started_at
+        return (self.job.ran_for or 0) + (0 if started_at is None else now - started_at - self._idle_time)
+
+    # Junctions
+
     async def begin_junction(self, call: JunctionCall) -> Junction:
-        if self._matcher is None:
-            journal = self._uses.store.journal
-            earlier = await self._despite_outages(lambda: journal.earlier(self._fence)) if self.attempt > 1 else ()
-            self._matcher = self._matcher or JunctionMatcher(earlier)  # another call may have made it meanwhile
-        junction = await self._matcher.match(call)
+        history = self._history or await self._read_history()
+        junction = await history.match(call)
         if junction.kept is None:
+            if not history.knows(call.name, junction.occurrence):
+                self.count_step()
             if self.stop_reason is None:
-                await self._record(JunctionEntry(self._fence, call.name, junction.occurrence, call.digest))
+                await self._record_start(JunctionEntry(self.fence, call.name, junction.occurrence, call.digest))
             if self.check_cancelled():
                 raise asyncio.CancelledError
         return junction
 
-    async def end_junction(self, name: str, occurrence: int, outcome: bytes | Failure) -> None:
-        entry = JunctionEntry(self._fence, name, occurrence)
+    async def end_junction(self, name: str, occurrence: int, outcome: bytes | Failure, turn: int | None) -> None:
+        digest, age = self._unwritten_starts.end(name, occurrence)
         if isinstance(outcome, Failure):
             message = outcome.message if outcome.final else "It failed."
-            entry = entry._replace(error_message=message, error_text=outcome.type and f"{outcome.type}: {outcome.text}")
+            text = outcome.type and f"{outcome.type}: {outcome.text}"
+            entry = JunctionEntry(self.fence, name, occurrence, digest, None, message, text, None, age)
         else:
-            entry = entry._replace(result=outcome)
-        await self._record(entry)
+            position = None if turn is None or self._history is None else self._history.position_of(turn)
+            entry = JunctionEntry(self.fence, name, occurrence, digest, outcome, None, None, position, age)
+        if self._unwritten_starts:  # A result inside a junction is of use only with the start of that junction.
+            await self._record_all([*self._unwritten_starts.take_all(), entry])
+        else:
+            await self._record(entry)
 
-    def name_of(self, train: TrainName) -> str:
-        return self._uses.admission.catalog.name_of(train)
+    async def _record_start(self, entry: JunctionEntry) -> None:
+        """The write also tells whether the job must stop. If the last one has just told that, nothing waits for it."""
+        if time.monotonic() - self.confirmed_at < _STILL_CURRENT:
+            self._unwritten_starts.add(entry)
+        else:
+            await self._record(entry)
 
-    async def enqueue(self, train: TrainName, children: Sequence[Child]) -> list[Result]:
-        caller = as_parent(self.principal, self.job_id, self.job.traceparent)
-        return await self._before_verdict(lambda: enqueue_children(self._uses.admission, train, children, caller))
+    @cached_property
+    def _unwritten_starts(self) -> UnwrittenStarts:
+        return UnwrittenStarts(self.loop, self._write_starts)
+
+    def _write_starts(self) -> None:
+        for entry in self._unwritten_starts.take_all():
+            self._starts_written = self._write(entry)
+
+    async def _read_history(self) -> History:
+        job, steps = self.job, list[Step]()
+        if job.attempt > 1 or job.ran_for is not None or job.origin_id:
+            steps = await self._despite_outages(self._reading_steps)
+        if self._history is None:  # another call may have made it meanwhile
+            self._history = History(steps) if steps else _NO_HISTORY
+            self._steps = self._history.size
+        return self._history
+
+    def _reading_steps(self) -> Awaitable[list[Step]]:
+        """Calls that begin side by side share one read, and so go on in the order in which they began."""
+        if self._reading is None or (self._reading.done() and self._reading.exception()):
+            self._reading = self.loop.create_task(self._clock.set_and_read_steps(self.fence))
+        return asyncio.shield(self._reading)
+
+    def count_step(self) -> None:
+        self._steps += 1
+        if self._steps > MAX_STEPS and (self._keeper or (self._history and self._history.waits)):
+            raise JunctionMismatch.because(
+                f"A job that waits keeps at most {MAX_STEPS:,} junctions and waits, and this one needs more. "
+                "Use map for many children, and let a long loop go on in a new job."
+            )
+
+    # Children
+
+    async def enqueue(self, train: TrainName, children: Sequence[Child], place: Place) -> list[Result]:
+        if place.wait is not None:
+            assert self._keeper
+            awaited_by, keyed = self._keeper.keyed(place.wait, self.origin_id, children)
+            results = await self._enqueue(train, keyed, awaited_by)
+            self._keeper.note_children(place.wait, [one.id for one in results if isinstance(one, Accepted)])
+            return results
+        if place.is_replayed:
+            return await self._enqueue_once(self.catalog.find(train), children, place.concurrent)
+        # A child's key holds the occurrence of its junction, which a later attempt learns from that junction's start.
+        await self._record_all(self._unwritten_starts.take_all())
+        if self._starts_written:
+            await asyncio.wait([self._starts_written])
+        return await self._enqueue(train, children)
+
+    async def _enqueue_once(self, train: TrainSpec, children: Sequence[Child], concurrent: bool) -> list[Result]:
+        history = self._history or await self._read_history()
+        waits_begun, is_replaying = 0, False
+        if history.waits or self._keeper:
+            matcher = self._keeper_of(history).matcher
+            waits_begun, is_replaying = matcher.begun, matcher.is_replaying
+        name = next((name for name in train.names if name in self._enqueues.names), train.name)
+        kept = self._enqueues.kept(name, waits_begun, children, is_replaying and not concurrent)
+        new = [child for child, result in zip(children, kept, strict=True) if result is None]
+        results = await self._enqueue(train.called_as, new) if new else []
+        self._enqueues.note(name, waits_begun, new, results)
+        fresh = iter(results)
+        return [next(fresh) if result is None else result for result in kept]
+
+    async def _enqueue(
+        self, train: TrainName, children: Sequence[Child], awaited_by: int | None = None
+    ) -> list[Result]:
+        caller = as_parent(self.principal, self.job_id, self.job.traceparent, self.job.tenant, awaited_by)
+        return await self.before_verdict(lambda: enqueue_children(self._uses.admission, train, children, caller))
+
+    @cached_property
+    def _enqueues(self) -> Enqueues:
+        assert self._history
+        return Enqueues(self._history.enqueues)
 
     async def activate(self, schedule: str, input: object) -> Accepted | None:
-        return await self._before_verdict(lambda: self._uses.schedules.activate(schedule, input, self.job_id))
+        return await self.before_verdict(lambda: self._uses.schedules.activate(schedule, input, self.job_id))
+
+    # Waits
 
     @property
-    def _fence(self) -> Fence:
-        return Fence(self.job.seq, self.job_id, self.job.attempt)
+    def suspension(self) -> Suspension | None:
+        return self._keeper and self._keeper.suspension
+
+    async def answer(self, request: Request) -> Reply:
+        return await self._keeper_of(self._history or await self._read_history()).answer(request)
+
+    def _keeper_of(self, history: History) -> StepKeeper:
+        if self._keeper is None:
+            store, catalog, bus = self._uses.store, self.catalog, self.bus
+            outcomes, always = ChildOutcomes(store, catalog, bus.show_job), bus.suspend_at_every_wait
+            self._keeper = StepKeeper(
+                self, history, self._enqueues, self._clock, store, catalog, outcomes, self._uses.news, always
+            )
+        return self._keeper
+
+    @cached_property
+    def _clock(self) -> DatabaseClock:
+        return DatabaseClock(self._uses.store.database)
+
+    def note_idle(self, seconds: float) -> None:
+        """A direct run's caller is waiting, so its timeout counts all of the time."""
+        self._idle_time += 0 if self.direct else seconds
+
+    def raise_lost(self) -> NoReturn:
+        self.stop(Stop.LEASE)
+        self.check_cancelled()
+        raise asyncio.CancelledError
+
+    async def keep(self, steps: Sequence[Step]) -> None:
+        await self._record_all([self._entry_of(step) for step in steps])
+        if steps and self.check_cancelled():
+            raise asyncio.CancelledError
+
+    def keep_soon(self, step: Step) -> None:
+        self._write(self._entry_of(step))
+
+    def _entry_of(self, step: Step) -> StepEntry:
+        return StepEntry(self.fence, *(getattr(step, name) for name in StepEntry._fields[1:]))
+
+    # Writing
 
     def _store_progress(self, done: int, total: int | None) -> None:
-        self._write(ProgressEntry(self._fence, done, total))  # It is not tried again, so an outage may lose it.
+        self._write(ProgressEntry(self.fence, done, total))  # It is not tried again, so an outage may lose it.
 
-    async def _record(self, entry: JunctionEntry) -> None:
-        cancel_requested = await self._despite_outages(lambda: asyncio.shield(self._write(entry)))
-        if cancel_requested is not False:
+    async def _record_all(self, entries: Sequence[Entry]) -> None:
+        if entries:
+            answers = await self._despite_outages(lambda: asyncio.shield(asyncio.gather(*map(self._write, entries))))
+            self._note_answer(answers[-1])
+
+    async def _record(self, entry: Entry) -> None:
+        self._note_answer(await self._despite_outages(lambda: asyncio.shield(self._write(entry))))
+
+    def _note_answer(self, cancel_requested: bool | None) -> None:
+        if cancel_requested is False:
+            self.confirmed_at = time.monotonic()
+        else:
             self.stop(Stop.CANCEL if cancel_requested else Stop.LEASE)
+
+    def write_what_is_left(self) -> None:
+        """Called when the train has stopped."""
+        self.write_progress()
+        if self.confirmed_at:
+            self._write_starts()
 
     def _write(self, entry: Entry) -> asyncio.Future[bool | None]:
         def on_done(write: asyncio.Future[bool | None]) -> None:
@@ -157,7 +332,7 @@ class Attempt(Run):
         write.add_done_callback(on_done)
         return write
 
-    async def _before_verdict(self, action: Callable[[], Awaitable[T]]) -> T:
+    async def before_verdict(self, action: Callable[[], Awaitable[T]]) -> T:
         """If the train returns while a task of its own is in this write, the job does not end until the write has."""
         self._begin_write()
         try:

@@ -10,7 +10,7 @@ from typing import Any
 from shunter.core.metrics import Metrics
 from shunter.core.principal import current_trust
 from shunter.execution.bus import TrainBus
-from shunter.execution.failure import Lost, NotDelivered
+from shunter.execution.failure import Lost, NotDelivered, Suspended
 from shunter.execution.run import Stop
 from shunter.hooks.context import current_hook
 from shunter.logs import current_job, current_request_id
@@ -37,6 +37,7 @@ class AttemptRunner:
         on_end: Callable[[Attempt], None],
     ) -> None:
         """`on_end` gets each attempt that has its verdict and has no write under way."""
+        self._bus = bus
         self._executor_of = cache(bus.executor_of)
         self._lease = lease
         self._running = running
@@ -83,13 +84,14 @@ class AttemptRunner:
         job, train, output, error = attempt.job, attempt.train, None, None
         current_job.set((job.id, train.name))
         if attempt.stop_reason is None:
-            attempt.started_at = time.monotonic()
+            attempt.bus, attempt.started_at = self._bus, time.monotonic()
             try:
                 output = await self._executor_of(train).execute(train, job.input, attempt)
             except BaseException as raised:  # whatever a train raises, its job ends and the worker lives on
                 error = raised
-            took = time.monotonic() - attempt.started_at if attempt.started_at else 0.0
-            self._metrics.job_duration[train.name,].observe(took)
+            took = attempt.running_time(time.monotonic())
+            if type(error) is not Suspended:
+                self._metrics.job_duration[train.name,].observe(took)
             if took > train.policy.timeout and attempt.stop_reason is None:
                 attempt.stop_reason = Stop.TIMEOUT
 
@@ -98,8 +100,8 @@ class AttemptRunner:
         else:
             await self._judge(attempt, output, error)
         attempt.task = None
-        if attempt.unwritten_progress:
-            attempt.write_progress()
+        if attempt.unwritten_progress or attempt.confirmed_at:
+            attempt.write_what_is_left()
         if attempt.last_write:  # which would not pass the fence once the verdict is stored
             attempt.last_write.add_done_callback(lambda _: self._on_end(attempt))
         else:

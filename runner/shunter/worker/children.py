@@ -9,13 +9,16 @@ from shunter.admission.batch import Result
 from shunter.admission.draft import key_digest
 from shunter.admission.enqueue import Admission
 from shunter.core.background import despite_outages
-from shunter.core.jobs import Accepted
+from shunter.core.jobs import Accepted, CancelReason
 from shunter.core.options import Options
 from shunter.core.principal import Caller, Principal, TrustedScope
 from shunter.errors import IdempotencyConflict, Unavailable
+from shunter.execution.child_keys import CHILDREN_AT_ONCE
+from shunter.execution.flow.requests import FailedChild, Outcome
 from shunter.execution.run import Child
 from shunter.trains.spec import TrainSpec
 from shunter.trains.train import TrainName
+from shunter.worker.flow.outcomes import ChildOutcomes, ShowJob
 
 
 async def enqueue_children(
@@ -30,13 +33,16 @@ async def enqueue_children(
         items = [(child.input, own) for child, own in zip(children, options, strict=True)]
 
     results = await admission.enqueue_batch(spec, items, caller)
+    same = []
     for position, result in enumerate(results):
         if isinstance(result, Unavailable):
             raise Unavailable
-        # A generated key covers the whole input but its generated defaults, so the earlier job is the same child.
+        # A generated key stands for the child whatever else differs, so the earlier job is the same child.
         if isinstance(result, IdempotencyConflict) and children[position].has_generated_key and result.job_id:
-            earlier = await admission.lookup.by_id(result.job_id)
-            results[position] = Accepted(result.job_id, earlier.state) if earlier else result
+            same.append((position, admission.lookup.by_id(result.job_id)))
+    for (position, _), earlier in zip(same, await asyncio.gather(*(lookup for _, lookup in same)), strict=True):
+        if earlier:
+            results[position] = Accepted(UUID(int=earlier.row.id.int), earlier.state)
     return results
 
 
@@ -48,15 +54,32 @@ async def _options_after_0_1(admission: Admission, owner: Principal, train: Trai
     return child.options
 
 
-def as_parent(principal: Principal | None, job_id: UUID | None, traceparent: str | None = None) -> Caller:
-    return Caller(principal, TrustedScope(), job_id, traceparent)
+def as_parent(
+    principal: Principal | None,
+    job_id: UUID | None,
+    traceparent: str | None = None,
+    tenant: str | None = None,
+    awaited_by: int | None = None,
+) -> Caller:
+    return Caller(principal, TrustedScope(), job_id, traceparent, tenant, awaited_by)
 
 
 class DetachedParent:
     """Enqueues for a train that `app.bus.run` runs, and that therefore has no job."""
 
-    def __init__(self, admission: Admission) -> None:
+    def __init__(self, admission: Admission, show_job: ShowJob | None = None) -> None:
         self._admission = admission
+        self._outcomes = ChildOutcomes(admission.store, admission.catalog, show_job)  # type: ignore[arg-type]
 
     async def enqueue(self, train: TrainName, children: Sequence[Child]) -> list[Result]:
-        return await despite_outages(lambda: enqueue_children(self._admission, train, children, as_parent(None, None)))
+        caller = as_parent(None, None)
+        return await despite_outages(lambda: enqueue_children(self._admission, train, children, caller))
+
+    async def outcome(self, ids: Sequence[UUID], ended: list[bytes | FailedChild], stops: bool) -> Outcome | None:
+        return await despite_outages(lambda: self._outcomes.of_jobs(ids, ended, stops))
+
+    async def cancel(self, ids: Sequence[UUID]) -> None:
+        store = self._admission.store
+        for start in range(0, len(ids), CHILDREN_AT_ONCE):
+            found = await asyncio.gather(*map(store.lookup.by_id, ids[start : start + CHILDREN_AT_ONCE]))
+            await store.lifecycle.cancel([job.row.seq for job in found if job], CancelReason.PARENT_ENDED)

@@ -7,7 +7,7 @@ from shunter.core.background import Shutdown, ShuttingDown
 from shunter.errors import Unavailable
 from shunter.execution.run import Stop
 from shunter.store.job_writer import JobWriter
-from shunter.store.records import Claimed, NewJob, Stage
+from shunter.store.records import NO_TENANT, Claimed, NewJob, Stage
 from shunter.worker.attempt import Attempt
 from shunter.worker.loop import Worker
 
@@ -46,4 +46,5 @@ def _as_claimed(job: NewJob, seq: int) -> Claimed:
     return Claimed(
         seq, job.id, job.train, attempt=1, claimed_at=None, input=job.input, failures=0, losses=0, keyed=False,
         waited=0, scheduled_at=time.time(), principal=job.principal, roles=job.roles, traceparent=job.traceparent,
+        tenant=job.tenant or NO_TENANT,
     )  # fmt: skip

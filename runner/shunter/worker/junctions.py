@@ -4,13 +4,20 @@ import asyncio
 from collections import defaultdict, deque
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import NamedTuple
 
 from shunter.execution.failure import JunctionMismatch
 from shunter.execution.run import Junction, JunctionCall
-from shunter.store.journal import EarlierJunction
 
 # How long a call with unknown arguments waits for other calls to take the earlier junctions that are theirs.
 _WAIT_IF_CONCURRENT, _WAIT_OTHERWISE = 3.0, 0.02
+
+
+class EarlierJunction(NamedTuple):
+    name: str
+    occurrence: int
+    digest: bytes | None
+    result: bytes | None
 
 
 class JunctionMatcher:

@@ -1,9 +1,10 @@
 """What becomes of a job when an attempt ends."""
 
 import logging
+import time
 
 from shunter.core.jobs import ErrorCode
-from shunter.execution.failure import Failure, Interrupted, Lost, NotDelivered, failure_of
+from shunter.execution.failure import Failure, Interrupted, Lost, NotDelivered, Suspended, failure_of, retry_delay
 from shunter.execution.output_cap import oversized_output
 from shunter.execution.run import Stop
 from shunter.store.lifecycle import verdict_on
@@ -41,6 +42,13 @@ def judge(attempt: Attempt, output: bytes | None, error: BaseException | None, r
         return Verdict(*fence, Action.CANCELLED)
     if reason is Stop.TIMEOUT:
         failure = Failure(ErrorCode.TRAIN_TIMEOUT, f"The train ran past its timeout of {policy.timeout:g} s.")
+    elif isinstance(error, Suspended) and (wait := attempt.suspension):
+        log.debug("The job waits for %s (%s).", wait.name, wait.kind)
+        waiting = Verdict(*fence, Action.SUSPENDED, ran_for=attempt.running_time(time.monotonic()))
+        return waiting._replace(wait_kind=wait.kind, wait_name=wait.name, wait_until=wait.until)
+    elif (delay := retry_delay(error)) is not None and not (attempt.direct or policy.at_most_once):
+        log.info("Attempt %d asked for another in %g s.", job.attempt, delay)
+        return Verdict(*fence, Action.RELEASED, due_in=delay)
     elif reason and (output is None or attempt.told_to_stop):
         if not attempt.direct and not (policy.at_most_once and attempt.started_at is not None):
             return Verdict(*fence, Action.RELEASED)

@@ -77,4 +77,4 @@ class Watchdog:
 
 
 def _is_overdue(attempt: Attempt, now: float) -> bool:
-    return (started_at := attempt.started_at) is not None and now - started_at > attempt.train.policy.timeout
+    return attempt.started_at is not None and attempt.running_time(now) > attempt.train.policy.timeout

@@ -11,6 +11,8 @@ import msgspec
 from shunter.core.jobs import State
 from shunter.errors import FieldError
 from shunter.execution.failure import Failure
+from shunter.execution.flow.requests import Request
+from shunter.execution.run import Place
 
 
 class _Message(msgspec.Struct, tag=True, omit_defaults=True):
@@ -31,6 +33,7 @@ class PackedChild(msgspec.Struct, array_like=True):
     idempotency_key: bytes | None
     has_generated_key: bool = False
     key_in_0_1: str | None = None
+    expires_in: float | None = None
 
 
 class Raised(_Message):
@@ -40,6 +43,7 @@ class Raised(_Message):
     fields: list[FieldError] = []
     too_large: tuple[str, int, int] | None = None
     mismatch: Failure | None = None
+    cannot_wait: Failure | None = None
 
 
 class Enqueued(_Message):
@@ -63,6 +67,8 @@ class Start(_Message):
     max_result_bytes: int  # for a junction's result and a call, which a runner may cap more tightly than the output
     max_output_bytes: int | None = None
     traceparent: str | None = None
+    origin_id: UUID | None = None
+    serves_waits: bool = False
 
 
 class Stop(_Message):
@@ -76,6 +82,11 @@ class Answer(_Message):
     raised: Raised | None = None
     occurrence: int | None = None  # of the junction that was begun
     traceparent: str | None = None  # of that junction's span
+    failed: bool = False  # this and the next two are as in `Junction`
+    turn: int | None = None
+    kept_turns: int = 0
+    reply: bytes = b""  # to `AboutWaits`, encoded. A long one is split over several answers.
+    is_partial: bool = False
 
 
 # From the train
@@ -99,6 +110,7 @@ class EndJunction(_Message):
     name: str
     occurrence: int
     outcome: bytes | Failure
+    turn: int | None = None
 
 
 class Enqueue(_Message):
@@ -106,6 +118,12 @@ class Enqueue(_Message):
     train: str
     children: list[PackedChild]
     traceparent: str | None = None
+    place: Place = Place()
+
+
+class AboutWaits(_Message):
+    call: int
+    request: Request
 
 
 class Activate(_Message):
@@ -119,6 +137,8 @@ class Ended(_Message):
 
     outcome: bytes | Failure
     told_to_stop: bool = False
+    suspended: bool = False
+    retry_after: float | None = None
 
 
 # Between a worker and a pool process
@@ -156,7 +176,7 @@ class GaveUp(_Message):
     shutting_down: bool
 
 
-Call = BeginJunction | EndJunction | Enqueue | Activate
+Call = BeginJunction | EndJunction | Enqueue | Activate | AboutWaits
 Message = Start | Stop | Answer | Progress | Call | Ended | Ready | Hello | Ping | Permit | GaveUp
 
 encode = msgspec.msgpack.encode

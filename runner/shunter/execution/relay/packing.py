@@ -7,8 +7,8 @@ import sys
 from shunter import errors
 from shunter.codec.envelope import digest_of, with_digest
 from shunter.core.options import Options
-from shunter.errors import FieldError, InputTooLarge, InvalidInput, ShunterError
-from shunter.execution.failure import JunctionMismatch, storable, text_of
+from shunter.errors import FieldError, InputTooLarge, InvalidInput, ShunterError, TooManyJobs
+from shunter.execution.failure import CannotWait, JunctionMismatch, storable, text_of
 from shunter.execution.relay.messages import Input, PackedChild, Raised
 from shunter.execution.run import Child
 from shunter.trains.catalog import Catalog
@@ -40,14 +40,16 @@ def unpack_input(input: Input, catalog: Catalog) -> object:
 
 
 def pack_child(input: Input, child: Child) -> PackedChild:
-    priority, scheduled_at, delay, key = child.options
+    priority, scheduled_at, delay, key, expires_in = child.options
     packed_key = None if key is None else key.encode("utf-8", "surrogatepass")
-    return PackedChild(input, priority, scheduled_at, delay, packed_key, child.has_generated_key, child.key_in_0_1)
+    return PackedChild(
+        input, priority, scheduled_at, delay, packed_key, child.has_generated_key, child.key_in_0_1, expires_in
+    )
 
 
 def unpack_child(child: PackedChild, catalog: Catalog) -> Child:
     key = None if child.idempotency_key is None else child.idempotency_key.decode("utf-8", "surrogatepass")
-    options = Options(child.priority, child.scheduled_at, child.delay, key)
+    options = Options(child.priority, child.scheduled_at, child.delay, key, child.expires_in)
     return Child(unpack_input(child.input, catalog), options, child.has_generated_key, child.key_in_0_1)
 
 
@@ -61,6 +63,8 @@ def pack_error(error: BaseException) -> Raised:
         raised.too_large = (error.train, error.size, error.limit)
     if isinstance(error, JunctionMismatch):
         raised.mismatch = error.failure
+    if isinstance(error, CannotWait):
+        raised.cannot_wait = error.failure
     return raised
 
 
@@ -69,8 +73,12 @@ def unpack_error(raised: Raised) -> BaseException:
     kind = next((_EXCEPTIONS[name] for name in raised.kinds if name in _EXCEPTIONS), RuntimeError)
     if raised.mismatch:
         return JunctionMismatch(raised.mismatch)
+    if raised.cannot_wait:
+        return CannotWait(raised.cannot_wait)
     if raised.too_large:
         return InputTooLarge(*raised.too_large)
+    if kind is TooManyJobs:
+        return TooManyJobs(raised.text)
     if kind is InvalidInput:
         return InvalidInput(raised.fields)
     return kind(raised.text, job_id=raised.job_id) if issubclass(kind, ShunterError) else kind(raised.text)

@@ -12,13 +12,17 @@ from datetime import datetime
 from typing import cast
 from uuid import UUID
 
+import msgspec
+
 from shunter.core.jobs import Accepted
 from shunter.core.principal import Principal, stored_principal
 from shunter.errors import InputTooLarge, InvalidInput, ShunterError
-from shunter.execution.failure import Failure, RunEnded, failure_of
+from shunter.execution.failure import CannotWait, Failure, RunEnded, Suspended, failure_of, retry_delay
+from shunter.execution.flow.requests import Reply, Request
 from shunter.execution.output_cap import oversized_output
 from shunter.execution.relay import messages, packing
 from shunter.execution.relay.messages import (
+    AboutWaits,
     Activate,
     Answer,
     BeginJunction,
@@ -37,7 +41,7 @@ from shunter.execution.relay.messages import (
 )
 from shunter.execution.relay.side_loop import side_loop
 from shunter.execution.relay.trace_context import current_traceparent, under_span
-from shunter.execution.run import Child, Executor, Junction, JunctionCall, Run, Stop
+from shunter.execution.run import Child, Executor, Junction, JunctionCall, Place, Run, Stop
 from shunter.logs import current_job
 from shunter.trains.catalog import Catalog
 from shunter.trains.spec import TrainSpec
@@ -45,6 +49,7 @@ from shunter.trains.train import TrainName
 
 _ROOM_PER_CHILD = 2048  # for its options, and for its refusal in the answer
 _call_numbers = itertools.count()  # shared by all runs, so that a late answer fits no call of the next one
+_decode_reply = msgspec.msgpack.Decoder(Reply).decode
 
 
 class RelayedRun(Run):
@@ -62,12 +67,13 @@ class RelayedRun(Run):
         self._catalog = catalog
         self._send = send
         self._unanswered: dict[int, Future[Answer]] = {}
+        self._parts: dict[int, list[bytes]] = {}
         self._junction_spans: dict[tuple[str, int], str | None] = {}
 
     async def execute(self, executor_of: Callable[[TrainSpec], Executor]) -> Ended:
         start = self.start
         current_job.set((start.job_id, start.train))
-        outcome: bytes | Failure
+        ended = Ended(b"")
         try:
             self.train = train = self._catalog.find(start.train)
             self.task = asyncio.current_task()
@@ -76,17 +82,24 @@ class RelayedRun(Run):
                 raise asyncio.CancelledError
             with under_span(start.traceparent):
                 output = await executor_of(train).execute(train, start.input, self)
-            outcome = oversized_output(output, start.max_output_bytes or start.max_result_bytes) or output
+            ended.outcome = oversized_output(output, start.max_output_bytes or start.max_result_bytes) or output
+        except Suspended:
+            ended.suspended = True
         except BaseException as error:  # whatever a train raises is its job's failure, not this process's
-            outcome = failure_of(error)
+            ended.outcome, ended.retry_after = failure_of(error), retry_delay(error)
         self.task, self._ended = None, True
-        return Ended(outcome, self.told_to_stop)
+        ended.told_to_stop = self.told_to_stop
+        return ended
 
     def receive(self, message: Message) -> None:
         if isinstance(message, messages.Stop):
             self.stop(Stop.CANCEL)  # the worker knows the real reason
-        elif isinstance(message, Answer) and (waiting := self._unanswered.pop(message.call, None)):
-            waiting.set_result(message)
+        elif isinstance(message, Answer) and message.call in self._unanswered:
+            if message.is_partial:
+                self._parts.setdefault(message.call, []).append(message.reply)
+            else:
+                message.reply = b"".join([*self._parts.pop(message.call, ()), message.reply])
+                self._unanswered.pop(message.call).set_result(message)
 
     def finish(self) -> None:
         """Comes between the train's end and the sending of `Ended`."""
@@ -106,6 +119,14 @@ class RelayedRun(Run):
     @property
     def job_id(self) -> UUID:
         return self.start.job_id
+
+    @property
+    def origin_id(self) -> UUID:
+        return self.start.origin_id or self.start.job_id
+
+    @property
+    def catalog(self) -> Catalog:
+        return self._catalog
 
     @property
     def attempt(self) -> int:
@@ -135,30 +156,34 @@ class RelayedRun(Run):
         occurrence = answer.occurrence or call.order  # a worker of 0.1.0 goes by order
         if answer.traceparent:
             self._junction_spans[call.name, occurrence] = answer.traceparent
-        return Junction(occurrence, answer.kept)
+        return Junction(occurrence, answer.kept, answer.failed, answer.turn, answer.kept_turns)
 
     def inside_junction(self, name: str, occurrence: int) -> AbstractContextManager[object]:
         return under_span(self.traceparent((name, occurrence)))
 
-    async def end_junction(self, name: str, occurrence: int, outcome: bytes | Failure) -> None:
+    async def end_junction(self, name: str, occurrence: int, outcome: bytes | Failure, turn: int | None) -> None:
         self._junction_spans.pop((name, occurrence), None)
-        await self._ask(EndJunction(next(_call_numbers), name, occurrence, outcome))
+        await self._ask(EndJunction(next(_call_numbers), name, occurrence, outcome, turn))
 
-    def name_of(self, train: TrainName) -> str:
-        return self._catalog.name_of(train)
+    async def answer(self, request: Request) -> Reply:
+        if not self.start.serves_waits:
+            raise CannotWait.because("The worker that holds this job is too old to let it wait. Upgrade the workers.")
+        return _decode_reply((await self._ask(AboutWaits(next(_call_numbers), request))).reply)
 
-    async def enqueue(self, train: TrainName, children: Sequence[Child]) -> list[Accepted | ShunterError]:
-        name = train if isinstance(train, str) else self.name_of(train)
+    async def enqueue(self, train: TrainName, children: Sequence[Child], place: Place) -> list[Accepted | ShunterError]:
+        name = train if isinstance(train, str) else self._catalog.name_of(train)
         packed = list[PackedChild | ShunterError]()
         for child in children:
             try:
                 packed.append(packing.pack_child(self._packed(child.input, name), child))
             except (InvalidInput, InputTooLarge) as refusal:
                 packed.append(refusal)
+                if place.wait is not None:
+                    raise
         jobs: list[Enqueued | Raised] = []
         traceparent = self.start.traceparent and current_traceparent()
         for chunk in self._chunks([child for child in packed if isinstance(child, PackedChild)]):
-            jobs += (await self._ask(Enqueue(next(_call_numbers), name, chunk, traceparent))).jobs
+            jobs += (await self._ask(Enqueue(next(_call_numbers), name, chunk, traceparent, place))).jobs
         results = map(_result_of, jobs)
         return [next(results) if isinstance(child, PackedChild) else child for child in packed]
 

@@ -6,10 +6,11 @@ from collections.abc import Callable
 
 from shunter.core.jobs import ErrorCode
 from shunter.core.settings import Settings
-from shunter.errors import Refused, ShunterError
-from shunter.execution.failure import Failed
+from shunter.errors import Refused, RetryAfter, ShunterError
+from shunter.execution.failure import Failed, Suspended
 from shunter.execution.relay import packing
 from shunter.execution.relay.messages import (
+    AboutWaits,
     Activate,
     Answer,
     BeginJunction,
@@ -48,6 +49,8 @@ def start_message(train: TrainSpec, stored_input: bytes, run: Run, settings: Set
         settings.max_request_body_bytes,
         settings.max_request_body_bytes,
         run.traceparent(),
+        run.origin_id,
+        serves_waits=True,
     )
 
 
@@ -56,6 +59,7 @@ class WorkerEnd:
 
     def __init__(self, run: Run, catalog: Catalog, send: Callable[[bytes], object]) -> None:
         self.stopping = False
+        self.longest_part = 1 << 20  # of a reply, in one message
         self._run = run
         self._catalog = catalog
         self._send = send
@@ -100,6 +104,10 @@ class WorkerEnd:
             raise ended
         if ended.told_to_stop:
             self._run.check_cancelled()  # so that the job knows that the output may be incomplete
+        if ended.suspended:
+            raise Suspended
+        if ended.retry_after is not None:
+            raise RetryAfter(ended.retry_after)
         if isinstance(ended.outcome, bytes):
             return ended.outcome
         if ended.outcome.code == ErrorCode.TRAIN_REFUSED:
@@ -122,17 +130,26 @@ class WorkerEnd:
         if self._end is None:
             self._send(answer)
 
+    def _send_all_but_last_part(self, call: int, reply: bytes) -> bytes:
+        *starts, last = range(0, len(reply), self.longest_part)
+        for start in starts if self._end is None else ():
+            self._send(encode(Answer(call, reply=reply[start : start + self.longest_part], is_partial=True)))
+        return reply[last:]
+
     async def _serve(self, call: Call) -> Answer:
         run, catalog, answer = self._run, self._catalog, Answer(call.call)
         match call:
             case BeginJunction(_, name, order, digest, concurrent):
-                answer.occurrence, answer.kept = await run.begin_junction(JunctionCall(name, order, digest, concurrent))
-                answer.traceparent = run.traceparent((name, answer.occurrence))
-            case EndJunction(_, name, occurrence, outcome):
-                await run.end_junction(name, occurrence, outcome)
-            case Enqueue(_, train, children, traceparent):
+                junction = await run.begin_junction(JunctionCall(name, order, digest, concurrent))
+                answer.occurrence, answer.kept, answer.failed, answer.turn, answer.kept_turns = junction
+                answer.traceparent = run.traceparent((name, junction.occurrence))
+            case EndJunction(_, name, occurrence, outcome, turn):
+                await run.end_junction(name, occurrence, outcome, turn)
+            case AboutWaits(_, request):
+                answer.reply = self._send_all_but_last_part(call.call, encode(await run.answer(request)))
+            case Enqueue(_, train, children, traceparent, place):
                 with under_span(traceparent):
-                    jobs = await run.enqueue(train, [packing.unpack_child(child, catalog) for child in children])
+                    jobs = await run.enqueue(train, [packing.unpack_child(child, catalog) for child in children], place)
                 answer.jobs = [
                     packing.pack_error(job) if isinstance(job, ShunterError) else Enqueued(job.id, job.state)
                     for job in jobs

@@ -69,6 +69,7 @@ class _RemoteAttempt:
             hello = await asyncio.wrap_future(self._hello_received)
             start = start_message(self._train, stored_input, self._run, self._settings)
             start.max_result_bytes = min(start.max_result_bytes, hello.max_message_bytes - _ENVELOPE)
+            self._worker_end.longest_part = start.max_result_bytes
             if len(request := encode(start)) > hello.max_message_bytes - _ENVELOPE:
                 message = f"The input is over the {hello.max_message_bytes} of the runner's max_request_body_bytes."
                 raise Failed(Failure(ErrorCode.TRAIN_FAILED, message, final=True))

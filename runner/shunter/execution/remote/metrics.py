@@ -25,7 +25,7 @@ class RunnerMetrics:
         )
         for train in trains:  # a series that first appears at 1 has no rate
             self._runs.labels(train)
-            for outcome in ("succeeded", "failed", "stopped"):
+            for outcome in ("succeeded", "failed", "stopped", "suspended"):
                 self._finished.labels(train, outcome)
 
     def run_started(self, train: str) -> None:
@@ -34,6 +34,8 @@ class RunnerMetrics:
     def run_ended(self, train: str, end: Ended | GaveUp, seconds: float) -> None:
         if isinstance(end, GaveUp) or end.told_to_stop:
             outcome = "stopped"
+        elif end.suspended or end.retry_after is not None:
+            outcome = "suspended"
         else:
             outcome = "succeeded" if isinstance(end.outcome, bytes) else "failed"
         self._runs.labels(train).dec()

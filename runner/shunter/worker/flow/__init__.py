@@ -1,0 +1,1 @@
+"""The job's side of waiting: what a train's waits are matched to, where they are kept and when they are over."""

@@ -1,0 +1,39 @@
+"""The database's time, read once in a run and followed by this process's monotonic clock."""
+
+import time
+
+from shunter.store.database import Database
+from shunter.store.journal import Fence
+from shunter.store.steps import Step, read_kept, read_time
+
+
+class DatabaseClock:
+    """It gives bounds, since the database read its clock somewhere between the question and the answer."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._offsets: tuple[float, float] | None = None
+
+    @property
+    def at_least(self) -> float:
+        assert self._offsets
+        return time.monotonic() + self._offsets[0]
+
+    @property
+    def at_most(self) -> float:
+        assert self._offsets
+        return time.monotonic() + self._offsets[1]
+
+    async def set(self) -> None:
+        if self._offsets is None:
+            asked_at = time.monotonic()
+            self._note(await read_time(self._database), asked_at)
+
+    async def set_and_read_steps(self, fence: Fence) -> list[Step]:
+        asked_at = time.monotonic()
+        now, steps = await read_kept(self._database, fence)
+        self._note(now, asked_at)
+        return steps
+
+    def _note(self, now: float, asked_at: float) -> None:
+        self._offsets = now - time.monotonic(), now - asked_at
