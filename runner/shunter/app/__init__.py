@@ -109,7 +109,7 @@ class App(WorkCalls, JobCalls, ScheduleCalls, TenantCalls):
             await migrate(database)
             taken = list(dict.fromkeys(map(self.trains.name_of, trains or self.trains))) if worker else []
             runtime = self._runtime = Runtime(self.trains, self.schedules, self.bus, self.settings, database, taken)
-            self.bus.enqueuer = DetachedParent(runtime.admission)
+            self.bus.enqueuer = DetachedParent(runtime.admission, self.bus.show_job)
             stack.callback(self._forget_runtime)
             await stack.enter_async_context(runtime.joined())
             await self._start_up(stack, self.trains, taken)
