@@ -8,7 +8,7 @@ from uuid import UUID, uuid4
 
 import pytest
 from pydantic import BaseModel, Field, SecretStr, field_validator
-from sqlalchemy import select
+from sqlalchemy import select, update
 
 from shunter import Principal, Refused, State, Train
 from shunter.errors import TooManyJobs, Unavailable
@@ -104,8 +104,11 @@ async def test_missed_ticks_make_one_job_and_a_tick_is_skipped_while_that_is_unf
         skipped = await tick(app)
         assert (skipped.last_outcome, skipped.last_job_id) == ("skipped", shown.last_job_id)
         await app.cancel(shown.last_job_id)
+        successor = await app.requeue(shown.last_job_id)
+        assert (await tick(app)).last_outcome == "skipped"
+        await app.cancel(successor.id)
         assert (await tick(app)).last_outcome == "fired"
-        assert len(await all_jobs(app)) == 2
+        assert len(await all_jobs(app)) == 3
 
 
 async def test_missed_cron_ticks_make_one_job_for_the_latest(app):
@@ -126,7 +129,7 @@ async def test_ticks_in_a_pause_are_not_made_up_for(app):
         resumed = await app.resume_schedule("sync", "s", principal=ALICE)
         assert resumed.last_tick_at is None
         assert resumed.next_run_at > datetime.now(UTC) + timedelta(minutes=59)
-        assert (await tick(app)).next_run_at
+        await pass_time(HOUR, app)
         await shown_when(app, lambda now: now.last_outcome == "fired")
 
 
@@ -318,3 +321,26 @@ async def test_the_tenant_of_a_schedule_in_code_is_its_trains_or_else_its_princi
         for name in ("plain", "shop"):
             await app.trigger(name)
         assert [job.tenant for job in await queue.jobs()] == ["schedule:plain", "x"]
+
+
+async def test_ticks_in_a_database_outage_are_tried_again_without_waiting_for_their_claim(make_app, monkeypatch):
+    monkeypatch.setattr("shunter.schedules.ticks._UNAVAILABLE_PAUSE", 0)
+    async with with_sync(make_app(lease=HOUR)).running(worker=False) as app:
+
+        async def fail_once(_):
+            del app.runtime.admission.admit_in_order
+            raise Unavailable
+
+        app.runtime.admission.admit_in_order = fail_once
+        await put(app)
+        assert (await tick(app)).last_outcome == "fired"
+
+
+async def test_a_stored_timing_that_this_host_cannot_read_holds_up_no_other_schedule(app, caplog):
+    async with with_sync(app).running(worker=False):
+        await put(app, id="broken")
+        await app.runtime.store.database.write(update(caller_schedules).values(rule="cron @daily Mars/Olympus"))
+        await put(app)
+        assert (await tick(app)).last_outcome == "fired"
+        assert "cannot tick here" in caplog.text
+        assert await app.delete_schedules(ALICE.id) == 2

@@ -16,9 +16,9 @@ from shunter.schedules.timing import Timing
 from shunter.store.caller_schedules import ScheduleKey, StoredCallerSchedules
 from shunter.store.lookup import AnyRow
 from shunter.store.records import Origin
-from shunter.trains.catalog import NAME, Catalog
+from shunter.trains.catalog import Catalog
 from shunter.trains.spec import TrainSpec
-from shunter.trains.train import TrainName
+from shunter.trains.train import NAME, TrainName
 
 MAX_ID_BYTES = 200
 MAX_PAGE = 1000

@@ -42,7 +42,7 @@ class Ticker:
     async def _start_due(self, stored: TrainSchedules, now: float) -> float | None:
         if stored.renamed_to and await self._stored.rename(stored.name, stored.renamed_to):
             return 0
-        train = next(filter(None, map(self._admission.catalog.get, stored.names)), None)
+        train = next(filter(None, map(self._admission.catalog.get, (stored.name, *stored.names))), None)
         if train is None or stored.check_at is None:
             return None
         if stored.check_at > now:
@@ -62,7 +62,8 @@ class Ticker:
 
     async def _fire(self, train: TrainSpec, schedules: Sequence[DueSchedule], now: float) -> None:
         try:
-            results = await Ticks(self._admission, self._stored, self._shutdown, train, now).fire(schedules)
+            ticks = Ticks(self._admission, self._stored, self._shutdown, train, now)
+            results = await ticks.fire(schedules)
             await despite_outages(partial(self._stored.record, results))
             for result in results:
                 if isinstance(result, Handled):

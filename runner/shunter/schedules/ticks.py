@@ -22,7 +22,7 @@ from shunter.errors import IdempotencyConflict, InputTooLarge, InvalidInput, Shu
 from shunter.execution.failure import storable
 from shunter.schedules.rules import stored_timing
 from shunter.schedules.shown import TickOutcome
-from shunter.store.caller_schedules import next_tick
+from shunter.store.caller_schedules import NextTick, next_tick
 from shunter.store.records import NewJob
 from shunter.store.schedule_ticks import DueSchedule, Handled, PutBack, ScheduleTicks
 from shunter.trains.spec import TrainSpec
@@ -43,19 +43,25 @@ class Ticks:
         self._shutdown = shutdown
         self._train = train
         self._now = now
-        self._times: dict[tuple[str, float], tuple[float, dict[str, float]]] = {}
+        self._times: dict[tuple[str, float], tuple[float, NextTick]] = {}
         self._live_models: set[int] | None = None
 
     async def fire(self, schedules: Sequence[DueSchedule]) -> list[Handled | PutBack]:
+        try:
+            return await self._fire(schedules)
+        except Unavailable as outage:
+            return [self._after(schedule, outage) for schedule in schedules]
+
+    async def _fire(self, schedules: Sequence[DueSchedule]) -> list[Handled | PutBack]:
         results: list[Handled | PutBack] = []
         drafts: dict[DueSchedule, Draft] = {}
-        pacer = Pacer()
+        busy, pacer = await self._stored.with_unfinished_job(schedules), Pacer()
         for schedule in schedules:
             try:
                 if schedule.due_at is None:
                     restarted = next_tick(stored_timing(schedule.rule), self._now)
-                    results.append(PutBack(schedule.seq, schedule.tick, **restarted, unreadable_by=None))
-                elif schedule.busy:
+                    results.append(PutBack(schedule.seq, schedule.tick, *restarted))
+                elif schedule.seq in busy:
                     results.append(self._handled(schedule, TickOutcome.SKIPPED))
                 else:
                     drafts[schedule] = pacer.drop_input_if_over_budget(self._draft(schedule))
@@ -122,17 +128,14 @@ class Ticks:
 
     def _handled(self, schedule: DueSchedule, outcome: TickOutcome, job_id: UUID | None = None) -> Handled:
         tick_at, following = self._times_of(schedule)
-        return Handled(
-            schedule.seq, schedule.tick, **following, last_tick_at=tick_at, last_outcome=outcome.value,
-            last_job_id=job_id,
-        )  # fmt: skip
+        return Handled(schedule.seq, schedule.tick, *following, tick_at, outcome.value, job_id)
 
-    def _times_of(self, schedule: DueSchedule) -> tuple[float, dict[str, float]]:
-        """The time of this tick, which is the latest if several were missed, and the columns for the next one."""
+    def _times_of(self, schedule: DueSchedule) -> tuple[float, NextTick]:
+        """The time of this tick, which is the latest if several were missed, and the next one."""
         assert schedule.due_at is not None
         if (key := (schedule.rule, schedule.due_at)) not in self._times:
             timing, tick_at = stored_timing(schedule.rule), schedule.due_at
-            if timing.next_after(tick_at) <= self._now:
-                tick_at = timing.latest(tick_at, self._now)
-            self._times[key] = tick_at, next_tick(timing, tick_at)
+            if (following := next_tick(timing, tick_at)).due_at <= self._now:
+                following = next_tick(timing, tick_at := timing.latest(tick_at, self._now))
+            self._times[key] = tick_at, following
         return self._times[key]

@@ -9,8 +9,8 @@ from shunter.errors import ConfigurationError, InvalidInput, InvalidRequest, Sch
 from shunter.schedules.rules import read_timing, stored_timing
 from shunter.schedules.timing import Timing
 from shunter.store.schedules import PRINCIPAL_PREFIX
-from shunter.trains.catalog import NAME, Catalog
-from shunter.trains.train import TrainName
+from shunter.trains.catalog import Catalog
+from shunter.trains.train import NAME, TrainName
 
 
 @dataclass(frozen=True)

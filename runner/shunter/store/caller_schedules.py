@@ -24,12 +24,11 @@ SCHEDULES_CHANGED = "schedules"  # a signal: one may be due earlier than was kno
 _DELETED_AT_ONCE = 2000
 
 _last_job = select(jobs.c.seq).where(jobs.c.id == schedules.c.last_job_id).correlate(schedules).scalar_subquery()
-LAST_JOB_STAGE = select(queue.c.stage).where(queue.c.seq == _last_job).scalar_subquery()
 # `state` and `stage` are those of the schedule's last job. Both are NULL if it has none, or that has been pruned.
 _WITH_LAST_JOB = select(
     schedules,
     select(outcomes.c.state).where(outcomes.c.seq == _last_job).scalar_subquery().label("state"),
-    LAST_JOB_STAGE.label("stage"),
+    select(queue.c.stage).where(queue.c.seq == _last_job).scalar_subquery().label("stage"),
 )
 SIZES = select(schedules.c.seq, func.length(schedules.c.input).label("size"))
 
@@ -42,6 +41,14 @@ class Timing(Protocol):
     def longest_step_back_waited_out(self) -> float: ...
 
     def next_after(self, moment: float) -> float: ...
+
+
+class NextTick(NamedTuple):
+    """Columns of a schedule."""
+
+    due_at: float
+    check_at: float
+    restart_before: float
 
 
 class ScheduleKey(NamedTuple):
@@ -94,7 +101,7 @@ class StoredCallerSchedules:
         """Its ticks start afresh. False if it has changed since it was read."""
         [(now,)] = await self._database.read(select(NOW))
         unchanged = (schedules.c.seq == paused.seq) & (schedules.c.rule == paused.rule) & schedules.c.paused
-        resuming = update(schedules).where(unchanged).values(paused=False, **next_tick(timing, now))
+        resuming = update(schedules).where(unchanged).values(paused=False, **next_tick(timing, now)._asdict())
         resumed = await self._database.write(resuming.returning(schedules.c.seq))
         self._notifier.notify(SCHEDULES_CHANGED)
         return bool(resumed)
@@ -167,17 +174,18 @@ class StoredCallerSchedules:
         for put in puts.values():
             if put.key.id not in taken and count + len(new) < put.limit:
                 given = {"roles": put.roles, "rule": put.timing.rule, "input": put.input, **put.key._asdict()}
-                new.append({"tick": 0, "paused": False, "created_at": now, **given, **next_tick(put.timing, now)})
+                first_tick = next_tick(put.timing, now)._asdict()
+                new.append({"tick": 0, "paused": False, "created_at": now, **given, **first_tick})
         if new:
             await link.sql.execute(insert(schedules), new)
         await _set_count(link, principal, count + len(new))
         return (await link.sql.execute(_WITH_LAST_JOB.where(same))).all()
 
 
-def next_tick(timing: Timing, position: float) -> dict[str, float]:
-    """The columns of a schedule that has come as far as `position`."""
+def next_tick(timing: Timing, position: float) -> NextTick:
+    """For a schedule that has come as far as `position`."""
     due_at = timing.next_after(position)
-    return {"due_at": due_at, "check_at": due_at, "restart_before": position - timing.longest_step_back_waited_out}
+    return NextTick(due_at, due_at, position - timing.longest_step_back_waited_out)
 
 
 def first_few_megabytes(sizes: Sequence[AnyRow]) -> list[int]:
@@ -189,7 +197,7 @@ def first_few_megabytes(sizes: Sequence[AnyRow]) -> list[int]:
 async def _replace(link: PooledConnection, stored: AnyRow, put: _Put, now: float) -> None:
     changes: dict[str, Any] = {"roles": put.roles, "rule": put.timing.rule, "input": put.input, "unreadable_by": None}
     if stored.rule != put.timing.rule and not stored.paused:
-        changes |= {"tick": schedules.c.tick + 1, **next_tick(put.timing, now)}
+        changes |= {"tick": schedules.c.tick + 1, **next_tick(put.timing, now)._asdict()}
     await link.sql.execute(update(schedules).where(schedules.c.seq == stored.seq).values(changes))
 
 

@@ -11,13 +11,12 @@ from uuid import UUID
 from sqlalchemy import ColumnElement, Select, bindparam, case, exists, func, select, update
 
 from shunter.store.batcher import Batcher
-from shunter.store.caller_schedules import LAST_JOB_STAGE, SIZES, first_few_megabytes
+from shunter.store.caller_schedules import SIZES, first_few_megabytes
 from shunter.store.database import Database
 from shunter.store.declarations import live_declarations
 from shunter.store.fragments import NOW
-from shunter.store.records import Stage
 from shunter.store.tables import caller_schedules as schedules
-from shunter.store.tables import trains
+from shunter.store.tables import jobs, outcomes, trains
 
 _CHANGED_AT_ONCE = 2000
 _READ_AGAIN_AFTER = 5.0  # a tick that was left for another version of the model, which may have gone since
@@ -49,7 +48,7 @@ class DueSchedule(NamedTuple):
     due_at: float | None  # None after the clock was set back
     restart_before: float | None
     unreadable_by: str | None  # fingerprints, each between commas
-    busy: bool  # its last job has not ended
+    last_job_id: UUID | None
 
     @property
     def models_tried(self) -> set[int]:
@@ -115,10 +114,10 @@ _PUT_BACK = (
     .where(schedules.c.seq == _given("seq"), _SAME_TICK)
     .values({name: _given(name) for name in ("due_at", "check_at", "restart_before", "unreadable_by")})
 )
-_DUE = select(
-    *schedules.c[DueSchedule._fields[:-1]],
-    func.coalesce(LAST_JOB_STAGE, Stage.HELD.value) != Stage.HELD.value,  # a held job has ended
+_JOB_ENDS = select(jobs.c.id, outcomes.c.state, outcomes.c.requeued_as).select_from(
+    jobs.outerjoin(outcomes, outcomes.c.seq == jobs.c.seq)
 )
+_DUE = select(*schedules.c[DueSchedule._fields])
 _OF_TRAIN = schedules.c.train == trains.c.name
 _BY_TRAIN = select(
     *trains.c["name", "renamed_to"],
@@ -161,6 +160,15 @@ class ScheduleTicks:
         unmoved = ~schedules.c.paused & (func.coalesce(schedules.c.due_at, now) <= now)
         rows = await self._database.read_by_index(_DUE.where(among(schedules.c.seq, seqs), unmoved))
         return sorted(map(DueSchedule._make, rows), key=lambda row: (row.due_at or now, row.seq))
+
+    async def with_unfinished_job(self, due: Sequence[DueSchedule]) -> set[int]:
+        """The `seq` of the schedules whose last job has not ended. A requeued job counts until its successor has."""
+        busy, schedule_of = set(), {one.last_job_id: one.seq for one in due if one.last_job_id}
+        while schedule_of:
+            rows = await self._database.read_by_index(_JOB_ENDS.where(self._database.among(jobs.c.id, schedule_of)))
+            busy |= {schedule_of[row.id] for row in rows if row.state is None}
+            schedule_of = {row.requeued_as: schedule_of[row.id] for row in rows if row.requeued_as}
+        return busy
 
     async def record(self, results: Sequence[Handled | PutBack]) -> None:
         await self._results.submit(results)
