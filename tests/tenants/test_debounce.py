@@ -185,7 +185,7 @@ async def test_an_enqueue_that_meets_a_claim_supersedes_only_if_the_job_does_not
         monkeypatch.setattr(database.queue, "settle_in", lambda *arguments: tries.append(1) or settle(*arguments))
         old = await app.enqueue("index", ask("/doc/old"))
         async with database.transaction() as claim:
-            changes = {"attempt": 1, "worker": "other:1"} if starts else {"attempt": 0}
+            changes = {"attempt": 1, "worker": "other:1", "started_at": 1} if starts else {"attempt": 0}
             await claim.sql.execute(update(queue).values(changes))
             enqueue = asyncio.create_task(app.enqueue("index", ask("/doc/new")))
             await eventually(lambda: len(tries) > 1)

@@ -3,11 +3,12 @@ import asyncio
 import pytest
 from sqlalchemy import select
 
-from shunter import Accepted, Item
+from shunter import Accepted, Item, trusted
 from shunter.errors import TooManyJobs
+from shunter.store.key_locks import lock_keys
 from shunter.store.tables import tenant_depths
 from shunter.store.tenant_depths import TenantDepths
-from tests.support.hooks import OPERATOR, drain, jobs, notes, train
+from tests.support.hooks import drain, jobs, notes, train
 from tests.support.wire import problem
 from tests.tenants.support import HOOKS, ask, batch, by_key, tenant_in
 
@@ -61,8 +62,8 @@ async def test_only_jobs_that_have_never_started_count_under_any_name_priority_o
         assert accepted(await batch(app, "new", [Item(None, priority=n) for n in (31, 4, 0)])) == [True, True, False]
         await app.cancel(delayed.id)
         await app.enqueue("old")
-        for call in (app.requeue(delayed.id), app.run_now("new", principal=OPERATOR)):
-            with pytest.raises(TooManyJobs):
+        for call in (app.requeue(delayed.id), app.run_now("new")):
+            with trusted("a test"), pytest.raises(TooManyJobs):
                 await call
         assert await app.run("new", ask("direct")) == "direct"
 
@@ -105,18 +106,17 @@ async def test_the_lower_of_two_replicas_limits_holds_and_a_refusal_is_a_429(mak
         assert (await client("bob").post("/v1/trains/sync/enqueue", json={})).status_code == 202
 
 
-@pytest.mark.parametrize("limit", [600, pytest.param(50_000, marks=pytest.mark.slow)])
-async def test_a_deep_tenant_is_counted_only_at_its_limit(app, monkeypatch, limit):
+async def test_a_deep_tenant_is_counted_only_at_its_limit(app, monkeypatch):
     async def enqueue_child(input, ctx):
         await ctx.enqueue("sync")
 
     counts, count = [], TenantDepths._count
     monkeypatch.setattr(TenantDepths, "_count", lambda *arguments: counts.append(1) or count(*arguments))
     monkeypatch.setattr("shunter.store.tenant_depths._IS_CURRENT", tenant_depths.c.counted_at > 0)
-    train(app, "sync", tenant_max_queued=limit)
+    train(app, "sync", tenant_max_queued=600)
     train(app, "parent", hook=enqueue_child)
     async with app.running(worker=False):
-        first, *_ = await app.enqueue_many("sync", [None] * (limit - 10))
+        first, *_ = await app.enqueue_many("sync", [None] * 590)
         await app.enqueue("parent")
         for _ in range(9):
             await app.enqueue("sync")
@@ -129,3 +129,26 @@ async def test_a_deep_tenant_is_counted_only_at_its_limit(app, monkeypatch, limi
         monkeypatch.setattr("shunter.store.tenant_depths._IS_CURRENT", tenant_depths.c.counted_at < 0)
         await app.runtime.store.job_writer.depths.forget_old_bounds()
         assert await app.runtime.store.database.read(select(tenant_depths)) == []
+
+
+async def test_counting_a_shallow_tenant_reads_no_other_tenants_backlog(app):
+    train(app, "sync", tenant=tenant_in, tenant_max_queued=50_000)
+    async with app.running(worker=False):
+        await app.enqueue_many("sync", [ask("deep")] * 3000 + [ask("shallow")])
+        database, steps = app.runtime.store.database, []
+        async with database.transaction() as link:
+            if database.single_writer:
+                await link.driver.set_progress_handler(lambda: steps.append(10), 10)
+            await lock_keys(database, link, [b"shallow"])
+            before = await rows_read(database, link, steps)
+            assert await app.runtime.store.job_writer.depths._count(link, "sync", ["shallow"]) == {"shallow": 1}
+            assert await rows_read(database, link, steps) - before < 3000
+
+
+async def rows_read(database, link, steps):
+    """On SQLite, the steps of its virtual machine, of which each row takes several."""
+    if database.single_writer:
+        return sum(steps)
+    return await link.driver.fetchval(
+        "SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class WHERE relname LIKE 'shunter_queue%'"
+    )

@@ -75,21 +75,30 @@ async def test_slots_go_round_in_proportion_to_the_weights(make_app):
 
 @pytest.mark.slow
 async def test_a_tenant_with_one_job_gets_one_of_the_next_few_slots_behind_a_backlog_of_short_jobs(make_app):
+    """It counts claims and starts, since how many jobs start while a claim is under way depends on the machine."""
+
     async def work(input, ctx):
         await asyncio.sleep(0.003)
 
-    app, slots = make_app(worker_concurrency=10), 10
+    def note_claim(claimed, **options):
+        if claimed:
+            claims.append(({job.tenant for job in claimed}, len(app.ran)))
+        return add(claimed, **options)
+
+    app, claims = make_app(worker_concurrency=10), []
     train(app, "sync", tenant=tenant_in, work=work)
     async with app.running(worker=False):
         await app.enqueue_many("sync", [ask("big")] * 20_000)
     async with app.running():
-        passed = []
-        for name in ("a", "z", "b", "y", "c"):
-            await eventually(lambda: app.runtime.worker.slots.held > slots)  # it has claimed ahead
+        slots = app.runtime.worker.slots
+        add, slots.add = slots.add, note_claim
+        for name in "azbyc":
+            await eventually(lambda: slots.waiting > slots.size)  # it has claimed ahead
+            claims.clear()
             job = await app.enqueue("sync", ask(name))
-            started_before = len(app.ran)
+            before = len(claims)
             await ended(app, job)
-            passed.append(app.ran.index(name) - started_before)
+            [(claim, started)] = [(n, started) for n, (names, started) in enumerate(claims) if name in names]
+            assert claim - before <= 2  # one claim may have been under way, and one may end on the other's turn
+            assert app.ran.index(name) - started <= 2 * slots.size
         assert len(app.ran) < 20_000
-    # Slots also come free during the claim that fetches the job, and a busy machine makes some claims slow.
-    assert sorted(passed)[2] <= 3 * slots, passed

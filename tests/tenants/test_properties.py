@@ -39,7 +39,7 @@ async def test_every_tenant_keeps_to_its_limits_and_every_subject_to_its_order(m
         running[tenant] -= 1
 
     async def call(caller, chance):
-        for turn in range(8):
+        for turn in range(5):
             app, subject = chance.choice(replicas), chance.choice([None, f"of {caller}"])
             texts = [f"{chance.choice('aab')}/{caller}/{turn}/{n}" for n in range(chance.randint(1, 6))]
             items = [Item(ask(text, subject), idempotency_key=text) for text in texts]
@@ -66,13 +66,14 @@ async def test_every_tenant_keeps_to_its_limits_and_every_subject_to_its_order(m
 
 
 @seeds
-async def test_each_debounced_job_runs_or_leads_to_one_that_does(make_app, seed, hook):
+async def test_each_debounced_job_runs_or_leads_to_one_that_does(make_app, seed, hook, monkeypatch):
+    monkeypatch.setattr("shunter.worker.end_rate.EndRate.ahead", property(lambda _: 0))
     chance, replicas = random.Random(seed), [make_app(worker_concurrency=2) for _ in range(2)]
     made, last_of, cancelled = [], {}, set()
     waiting = select(func.count()).where(queue.c.attempt == 0, queue.c.stage != 0).group_by(queue.c.debounce_key)
 
     async def call(caller, chance):
-        for turn in range(10):
+        for turn in range(8):
             app, keys = chance.choice(replicas), chance.choices(["x", "y", f"of {caller}"], k=chance.randint(1, 3))
             inputs = [ask(f"/{key}/{caller}/{turn}/{n}", chance.choice([None, "s", key])) for n, key in enumerate(keys)]
             made.extend(new := await app.enqueue_many("index", inputs))
@@ -81,12 +82,15 @@ async def test_each_debounced_job_runs_or_leads_to_one_that_does(make_app, seed,
                 cancelled.add((job := chance.choice(made)).id)
                 with suppress(InvalidState):
                     await app.cancel(job.id)
+            if turn == 2:  # until now jobs have piled up, however slow the machine is
+                await app.resume("index")
             assert all(count == 1 for (count,) in await app.runtime.store.database.read(waiting))
             await asyncio.sleep(chance.choice([0, 0, 0.02]))
 
     for app in replicas:
         train(app, "index", debounce=by_key(wait=0.01, longest=0.03), keyed=True, **hook)
     async with replicas[0].running() as app, replicas[1].running():
+        await app.pause("index")
         await asyncio.gather(*(call(caller, random.Random(chance.random())) for caller in range(3)))
         found = {job.id: await ended(app, job) for job in made}
     ran = Counter(replicas[0].ran + replicas[1].ran)

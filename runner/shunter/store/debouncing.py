@@ -50,7 +50,7 @@ async def supersede(database: Database, link: PooledConnection, key_of: dict[int
         if not (await database.queue.settle_in(link, verdicts)).stale:
             return verdicts
         # A claim or a cancel has one of the rows. To wait for it while holding the others could deadlock.
-        await link.driver.execute("ROLLBACK TO SAVEPOINT shunter_supersede; RELEASE SAVEPOINT shunter_supersede")
+        await link.driver.execute("ROLLBACK TO SAVEPOINT shunter_supersede")
         await asyncio.sleep(SHORTLY)
 
 

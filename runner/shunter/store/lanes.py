@@ -19,4 +19,4 @@ def with_lanes(stages: Iterable[Stage], trains: str = "true") -> str:
                 ORDER BY {IN_LANE_ORDER} LIMIT 1) IS NOT NULL),
         lanes AS MATERIALIZED (
             SELECT * FROM (SELECT * FROM occupied CROSS JOIN levels) lanes WHERE (
-                SELECT rank FROM shunter_queue WHERE {IN_LANE} ORDER BY {IN_LANE_ORDER} LIMIT 1) IS NOT NULL)"""
+                SELECT rank FROM shunter_queue WHERE {IN_LANE} ORDER BY tenant, rank LIMIT 1) IS NOT NULL)"""

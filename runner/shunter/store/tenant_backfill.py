@@ -3,7 +3,7 @@
 from sqlalchemy import exists, func, select, text, update
 
 from shunter.store.database import Database
-from shunter.store.fragments import IN_LANE_ORDER, PRIORITY_OF_RANK
+from shunter.store.fragments import PRIORITY_OF_RANK
 from shunter.store.lanes import IN_LANE, with_lanes
 from shunter.store.qualifying import QualifiedText
 from shunter.store.records import NO_TENANT, TENANT_NOT_COPIED, Stage
@@ -12,7 +12,7 @@ from shunter.store.tables import jobs, queue, workers
 _NOT_COPIED = f"tenant = '{TENANT_NOT_COPIED}'"
 _LANES_TO_COPY = QualifiedText(f"""{with_lanes(Stage)}
     SELECT lane_stage, name, level FROM lanes WHERE (
-        SELECT rank FROM shunter_queue WHERE {IN_LANE} AND {_NOT_COPIED} ORDER BY {IN_LANE_ORDER} LIMIT 1) IS NOT NULL
+        SELECT rank FROM shunter_queue WHERE {IN_LANE} AND {_NOT_COPIED} ORDER BY rank LIMIT 1) IS NOT NULL
     ORDER BY level""")
 _WITHOUT_TENANT = select(jobs.c.seq).where(jobs.c.tenant.is_(None), jobs.c.principal.is_not(None)).order_by(jobs.c.seq)
 
@@ -27,7 +27,7 @@ async def copy_to_queue(database: Database, most: int) -> bool:
     principal = select(jobs.c.principal).where(jobs.c.seq == queue.c.seq).scalar_subquery()
     for stage, train, level in lanes:
         in_lane = text(f"stage = {stage:d} AND train = :train AND {PRIORITY_OF_RANK} = {level:d} AND {_NOT_COPIED}")
-        oldest = select(queue.c.seq).where(in_lane.bindparams(train=train)).order_by(text(IN_LANE_ORDER))
+        oldest = select(queue.c.seq).where(in_lane.bindparams(train=train)).order_by(queue.c.rank)
         seqs = [seq for (seq,) in await database.read_by_index(oldest.limit(most // len(lanes)))]
         free = select(queue.c.seq).where(database.among(queue.c.seq, seqs), text(_NOT_COPIED))
         copying = update(queue).where(queue.c.seq.in_(free.with_for_update(key_share=True, skip_locked=True)))
