@@ -3,7 +3,9 @@
 import asyncio
 import hashlib
 from collections import Counter
+from datetime import timedelta
 from decimal import Decimal
+from typing import Annotated, Literal
 from uuid import UUID
 
 from pydantic import BaseModel, Field, SecretStr
@@ -12,7 +14,7 @@ from sqlalchemy.orm import registry
 from sqlmodel import Field as Column
 from sqlmodel import SQLModel, func, select
 
-from shunter import App, Job, QueueContext, Refused, RunContext, State, Train
+from shunter import App, Job, QueueContext, Refused, RunContext, Signal, State, Train
 
 app = App()
 
@@ -62,6 +64,43 @@ async def print_report(input: Report, ctx: RunContext) -> str:
         await ctx.junction("page", print_page, page)
         ctx.progress(page, input.pages)
     return f"Printed {input.pages} pages."
+
+
+class Parcel(BaseModel):
+    shop: Literal["north", "south"] = "north"
+    item: str = Field(max_length=100, examples=["teapot"])
+
+
+@app.train("parcels.pack", tenant=lambda input: input.shop, tenant_concurrency=2)
+async def pack_parcel(input: Parcel) -> str:
+    """Pack one item. Each shop is a tenant: the two take turns, and each packs at most two at once."""
+    await asyncio.sleep(0.2)
+    return f"{input.item}, packed in the {input.shop}"
+
+
+class Order(BaseModel):
+    shop: Literal["north", "south"] = "north"
+    items: list[Annotated[str, Field(max_length=100)]] = Field(max_length=1000, examples=[["teapot", "kettle"]])
+
+
+class Decision(BaseModel):
+    approved: bool = True
+
+
+decided = Signal("decided", Decision)
+
+
+@app.train("orders.fulfil", signals=[decided], tenant=lambda input: input.shop)
+async def fulfil_order(input: Order, ctx: RunContext) -> list[str]:
+    """Wait up to a day for the signal `decided`, rest for two seconds, then pack each item as a child job."""
+    try:
+        decision = await ctx.wait_for(decided, timeout=timedelta(days=1))
+    except TimeoutError:
+        raise Refused("Nobody decided on the order in time.") from None
+    if not decision.payload.approved:
+        raise Refused("The order was turned down.")
+    await ctx.sleep(2)
+    return await ctx.map(pack_parcel, [Parcel(shop=input.shop, item=item) for item in input.items])
 
 
 tables = MetaData()

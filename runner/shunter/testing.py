@@ -20,7 +20,8 @@ from shunter.core.settings import Settings
 from shunter.manage.presenting import present_in_process
 from shunter.store.listing import Selection
 from shunter.store.notifier import ENDED, WORK
-from shunter.store.time_skipping import current_time, move_clock, time_to_next_work
+from shunter.store.steps import read_time
+from shunter.store.time_skipping import move_clock, time_to_next_work
 
 
 class Sandbox:
@@ -70,7 +71,7 @@ class Sandbox:
         """Repeats until a round changes nothing. Gives the time until more falls due, if any will."""
         runtime = self._runtime
         while True:
-            began_at = await current_time(self._database)
+            began_at = await read_time(self._database)
             for change in self._changes:
                 await change.wait(0)  # which clears it
             await self._cancel_expired()

@@ -8,8 +8,8 @@ from sqlalchemy import insert
 
 from shunter.store.journal import Fence
 from shunter.store.signals import MAX_UNREAD, NewSignal, Repeat, Sent, StoredSignal, TimedOut
+from shunter.store.steps import read_time
 from shunter.store.tables import signals
-from shunter.store.time_skipping import current_time
 
 
 class RunningJob:
@@ -28,7 +28,7 @@ class RunningJob:
         return self.store.signals.give_back(self.fence, str(wait).encode())
 
     def now(self):
-        return current_time(self.store.database)
+        return read_time(self.store.database)
 
 
 @asynccontextmanager

@@ -17,10 +17,6 @@ _DEADLINES = (
 )
 
 
-async def current_time(database: Database) -> float:
-    return float((await database.read(select(NOW)))[0][0])
-
-
 async def move_clock(database: Database, seconds: float) -> None:
     async with database.transaction() as link:
         for column in _DEADLINES:
