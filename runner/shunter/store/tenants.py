@@ -105,7 +105,7 @@ class Tenants:
     async def _count(self, askers: list[None]) -> list[list[_Count]]:
         database = self._database
         async with database.reads.borrow(transaction=database.limits_only_transactions, long_running=True) as link:
-            counts: list[_Count] = list(map(tuple, await link.sql.execute(_COUNTS)))
+            counts: list[_Count] = [(row[0], row[1], row[2], row[3]) for row in await link.sql.execute(_COUNTS)]
             idle = set(await link.sql.scalars(select(tenants.c.name))).difference(count[1] for count in counts)
         return [sorted([*counts, *((0, name, 0, 0.0) for name in idle)])] * len(askers)
 
