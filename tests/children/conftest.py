@@ -1,9 +1,13 @@
 import pytest
+from sqlalchemy import select
 
 from shunter.maintenance.flow_ends import FlowEnds
+from shunter.store import tables
 from shunter.store.journal import Fence
 from shunter.store.records import Action
+from tests.apps import families
 from tests.store.conftest import Bench
+from tests.support.waiting import eventually
 
 
 def fence(job):
@@ -55,3 +59,45 @@ async def family(database_url):
     await family.declare("a", "b")
     yield family
     await family.database.close()
+
+
+class Workshop:
+    """Steers the trains of `tests.apps.families`."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        (folder / "started").touch()
+
+    def register(self, app, **options):
+        return families.register(app, self.folder, **options)
+
+    def set(self, *conditions):
+        """`set("held-a", "broken-b")` replaces the earlier conditions."""
+        for condition in conditions:
+            (self.folder / condition).touch()
+        for file in self.folder.glob("*-*"):
+            if file.name not in conditions:
+                file.unlink()
+
+    @property
+    def started(self):
+        return sorted((self.folder / "started").read_text().split())
+
+    async def saw(self, *names):
+        await eventually(lambda: set(names) <= set(self.started), 60)
+
+
+@pytest.fixture
+def workshop(tmp_path):
+    (folder := tmp_path / "workshop").mkdir()
+    return Workshop(folder)
+
+
+def part(name, *parts, subject=None):
+    return {"name": name, "subject": subject, "parts": [part(one) if isinstance(one, str) else one for one in parts]}
+
+
+async def jobs_named(app, name):
+    """Oldest first."""
+    rows = await app.runtime.store.database.read(select(tables.jobs).order_by(tables.jobs.c.seq))
+    return [await app.job(row.id) for row in rows if app.trains["build"].input.load(row.input).name == name]
