@@ -31,7 +31,7 @@ class FlowEnds:
         self._ends = ChildEnds(store.database, store.notifier)
         self._expects_ends = _Flag()  # while no job waits for children, the end of one costs nothing here
         self._job_ended = store.notifier.subscribe(ENDED, only_while=self._expects_ends)
-        self._wait_began = store.notifier.subscribe(CHILD_WAIT_BEGAN)
+        self._waits_changed = store.notifier.subscribe(CHILD_WAIT_BEGAN)
         self._children_unwanted = store.notifier.subscribe(CHILDREN_UNWANTED)
         self._handling, self._checking, self._cancelling = asyncio.Lock(), asyncio.Lock(), asyncio.Lock()
         self._rest = 0.0
@@ -40,7 +40,7 @@ class FlowEnds:
     def tasks(self, poll_interval: float) -> list[PeriodicTask]:
         """Only one of them polls, and it wakes the others."""
         return [
-            PeriodicTask("child waits", self._survey, poll_interval, self._wait_began),
+            PeriodicTask("child waits", self._survey, poll_interval, self._waits_changed),
             PeriodicTask("flow ends", self._on_job_ended, 3600, self._job_ended),
             PeriodicTask("unwanted children", self._cancel_unwanted, 3600, self._children_unwanted),
         ]
@@ -63,7 +63,8 @@ class FlowEnds:
             return None
         if backlog.due_in <= 0:
             self._children_unwanted.set()
-        return await self._check_sealed()
+        pause = await self._check_sealed()
+        return backlog.due_in if pause is None and backlog.due_in > 0 else pause
 
     async def _on_job_ended(self) -> float | None:
         closed_before = self._ends.closed_so_far
@@ -105,4 +106,5 @@ class FlowEnds:
             if (cancelled := await cancel_unwanted(self._store.database, self._store.lifecycle)) is None:
                 return None
             self._has_worked |= cancelled > 0
+            self._waits_changed.set()  # to learn when a wait is due again
             return 0

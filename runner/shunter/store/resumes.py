@@ -40,13 +40,11 @@ async def take_over(link: PooledConnection, old_seq: int, new_seq: int) -> None:
     kept_keys = set[bytes]()
     await copy_signals(link, old_seq, new_seq)
     waits = (await link.sql.execute(select(child_waits).where(child_waits.c.seq == old_seq))).all()
-    ended_at = await link.sql.scalar(select(outcomes.c.finished_at).where(outcomes.c.seq == old_seq))
-    if not waits or ended_at is None:  # after a failover that lost its end, the old job is running again
+    if not waits:
         return
     kept, raising = [], []
     for wait in waits:
-        was_closed = wait.result is not None and wait.closed_at <= ended_at
-        if wait.result == WaitResult.ALL_ENDED or (was_closed and wait.key in kept_keys):
+        if wait.result == WaitResult.ALL_ENDED or wait.key in kept_keys:
             kept.append(wait)
         elif wait.stop_at_failure:
             raising.append(wait.id)
@@ -58,6 +56,8 @@ async def _copy_waits(link: PooledConnection, waits: Sequence[AnyRow], old_seq: 
     if not waits:
         return
     copies = [{column.name: wait._mapping[column] for column in _COPIED} for wait in waits]
+    for row in copies:
+        row["result"] = row["result"] or WaitResult.ABANDONED.value  # the train cancelled it just before it failed
     await link.sql.execute(insert(child_waits).values(seq=literal(new_seq)), copies)
     copy = child_waits.alias("copy")
     copy_id = select(copy.c.id).where(copy.c.seq == new_seq, copy.c.key == child_waits.c.key).scalar_subquery()
