@@ -12,7 +12,7 @@ from shunter.core.principal import Caller, stored_principal
 from shunter.errors import InputTooLarge, InvalidState
 from shunter.store.lookup import StoredJob
 from shunter.store.records import NewJob, Origin
-from shunter.store.resumes import cancel_remaining_children, has_lost_children
+from shunter.store.resumes import cancel_remaining_children, free_keys_of_children, has_lost_children
 from shunter.store.store import Store
 from shunter.trains.catalog import Catalog
 
@@ -70,4 +70,5 @@ async def make_resume(draft: Draft, ended: StoredJob, store: Store) -> None:
         await asyncio.sleep(pause := min(2 * pause, _LONGEST_POLL))
     if await has_lost_children(store.database, old.seq):
         raise InvalidState("The job's children have been pruned, so it can only be requeued afresh.", job_id=old.id)
+    await free_keys_of_children(store.database, old)
     draft.job = draft.job._replace(origin_id=UUID(int=(old.origin_id or old.id).int))

@@ -1,13 +1,14 @@
 """What a resumed job takes over from the failed one.
 
-A wait for children whose outcome is kept is copied. Any other is not, so the replay enqueues its children again. It
-finds those that stay by their idempotency keys, and the others give up theirs here, to be made anew.
+A wait for children whose end is kept is copied. Any other is not, so the replay enqueues its children again. It finds
+those that stay by their idempotency keys, and the others give up theirs beforehand, to be made anew.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
+from typing import Any
 from uuid import UUID
 
-from sqlalchemy import bindparam, func, insert, literal, select, update
+from sqlalchemy import Column, ScalarSelect, insert, literal, select, union, update
 
 from shunter.core.jobs import State
 from shunter.store.child_waits import WaitResult, is_link_of_wait
@@ -16,10 +17,12 @@ from shunter.store.lifecycle import Lifecycle
 from shunter.store.lookup import AnyRow
 from shunter.store.pool import PooledConnection
 from shunter.store.signals import copy_signals
+from shunter.store.steps import copy_for_resume
 from shunter.store.tables import child_links, child_waits, jobs, outcomes
 from shunter.store.unwanted_children import PARENT_ENDED, cancel_children_of
 
 _COPIED = [column for column in child_waits.c if column.name not in ("id", "seq", "due_at")]
+_FREED_AT_ONCE = 1000
 
 
 async def cancel_remaining_children(database: Database, lifecycle: Lifecycle, failed: int) -> bool:
@@ -35,29 +38,42 @@ async def has_lost_children(database: Database, failed: int) -> bool:
     return bool(await database.read_by_index(lost.limit(1)))
 
 
+async def free_keys_of_children(database: Database, failed: AnyRow) -> None:
+    """Of those that were cancelled with the job, and of those that would make one of its waits raise.
+
+    There may be too many for the commit that queues the new job. Doing it earlier is safe, since the failed job never
+    runs again, and a wait that is copied enqueues nothing.
+    """
+    origin = failed.origin_id or failed.id
+    makers = [origin, *(row.id for row in await database.read(select(jobs.c.id).where(jobs.c.origin_id == origin)))]
+    children = select(jobs.c.seq, jobs.c.idempotency_key, _of_outcome(outcomes.c.requeued_as))
+    children = children.where(jobs.c.idempotency_key.is_not(None))
+    cancelled = children.where(jobs.c.parent_id == failed.id, _of_outcome(outcomes.c.cancel_reason) == PARENT_ENDED)
+    raising = children.where(
+        child_waits.c.seq == failed.seq,
+        child_waits.c.stop_at_failure,
+        is_link_of_wait(),
+        jobs.c.seq == child_links.c.child,
+        jobs.c.parent_id.in_(makers).is_(True),  # somebody else's job that a key led to keeps that key
+        _of_outcome(outcomes.c.state) != State.SUCCEEDED,
+    )
+    rows = sorted(await database.read_by_index(union(cancelled, raising)), key=lambda row: row.seq)
+    for start in range(0, len(rows), _FREED_AT_ONCE):
+        await _free_keys(database, rows[start : start + _FREED_AT_ONCE])
+
+
 async def take_over(link: PooledConnection, old_seq: int, new_seq: int) -> None:
     """In the commit that queues the new job."""
-    kept_keys = set[bytes]()
+    kept_keys = await copy_for_resume(link, old_seq, new_seq)
     await copy_signals(link, old_seq, new_seq)
-    waits = (await link.sql.execute(select(child_waits).where(child_waits.c.seq == old_seq))).all()
-    if not waits:
+    copies = [
+        # The end of a wait that the train cancelled just before it failed may not be stored yet.
+        dict(wait) | {"result": wait.result or WaitResult.ABANDONED.value}
+        for wait in (await link.sql.execute(select(*_COPIED).where(child_waits.c.seq == old_seq))).mappings()
+        if wait.result == WaitResult.ALL_ENDED or wait.key in kept_keys
+    ]
+    if not copies:
         return
-    kept, raising = [], []
-    for wait in waits:
-        if wait.result == WaitResult.ALL_ENDED or wait.key in kept_keys:
-            kept.append(wait)
-        elif wait.stop_at_failure:
-            raising.append(wait.id)
-    await _copy_waits(link, kept, old_seq, new_seq)
-    await _free_keys(link, old_seq, raising)
-
-
-async def _copy_waits(link: PooledConnection, waits: Sequence[AnyRow], old_seq: int, new_seq: int) -> None:
-    if not waits:
-        return
-    copies = [{column.name: wait._mapping[column] for column in _COPIED} for wait in waits]
-    for row in copies:
-        row["result"] = row["result"] or WaitResult.ABANDONED.value  # the train cancelled it just before it failed
     await link.sql.execute(insert(child_waits).values(seq=literal(new_seq)), copies)
     copy = child_waits.alias("copy")
     copy_id = select(copy.c.id).where(copy.c.seq == new_seq, copy.c.key == child_waits.c.key).scalar_subquery()
@@ -66,36 +82,22 @@ async def _copy_waits(link: PooledConnection, waits: Sequence[AnyRow], old_seq: 
     await link.sql.execute(insert(child_links).from_select(["wait", "position", "child"], links))
 
 
-async def _free_keys(link: PooledConnection, old_seq: int, raising: Collection[int]) -> None:
-    """Of the children that were cancelled with the job, and of those that would make one of its waits raise again."""
-    old = select(jobs.c.id, func.coalesce(jobs.c.origin_id, jobs.c.id)).where(jobs.c.seq == old_seq)
-    old_id, origin = (await link.sql.execute(old)).one()
-    end = select(outcomes.c.seq).where(outcomes.c.seq == jobs.c.seq)
-    was_cancelled = end.with_only_columns(outcomes.c.cancel_reason).scalar_subquery() == PARENT_ENDED
-    freeing = update(jobs).values(idempotency_key=None)
-    await link.sql.execute(freeing.where(jobs.c.parent_id == old_id, was_cancelled))
+def _of_outcome(column: Column[Any]) -> ScalarSelect[Any]:
+    return select(column).where(outcomes.c.seq == jobs.c.seq).scalar_subquery()
 
-    # A job of somebody else's that a key led to keeps that key.
-    makers = [origin, *await link.sql.scalars(select(jobs.c.id).where(jobs.c.origin_id == origin))]
-    failed = (
-        jobs.c.seq.in_(select(child_links.c.child).where(child_links.c.wait.in_(raising))),
-        jobs.c.parent_id.in_(makers),
-        end.with_only_columns(outcomes.c.state).scalar_subquery() != State.SUCCEEDED,
-    )
-    successor = end.with_only_columns(outcomes.c.requeued_as).scalar_subquery()
-    requeued = select(jobs.c.idempotency_key, successor).where(*failed, successor.is_not(None))
-    heirs = [
-        {"key": key, "heir": await _last_successor(link, first)}
-        for key, first in (await link.sql.execute(requeued)).all()
-    ]
-    await link.sql.execute(freeing.where(*failed))
-    if heirs:  # an operator has already run these again, and the replay is to find those runs
-        inheriting = update(jobs).where(jobs.c.id == bindparam("heir")).values(idempotency_key=bindparam("key"))
-        await link.sql.execute(inheriting, heirs)
+
+async def _free_keys(database: Database, children: Sequence[AnyRow]) -> None:
+    freeing = update(jobs).where(database.among(jobs.c.seq, [child.seq for child in children]))
+    async with database.transaction() as link:
+        await link.sql.execute(freeing.values(idempotency_key=None))
+        for _, key, successor in children:
+            if successor:  # an operator has already run it again, and the replay is to find that run
+                heir = await _last_successor(link, successor)
+                await link.sql.execute(update(jobs).where(jobs.c.id == heir).values(idempotency_key=key))
 
 
 async def _last_successor(link: PooledConnection, job_id: UUID) -> UUID:
-    following = select(outcomes.c.requeued_as).join(jobs, jobs.c.seq == outcomes.c.seq)
+    following = select(_of_outcome(outcomes.c.requeued_as)).select_from(jobs)
     while successor := await link.sql.scalar(following.where(jobs.c.id == job_id)):
         job_id = successor
     return job_id
