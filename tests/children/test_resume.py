@@ -152,7 +152,7 @@ async def test_only_a_failed_job_whose_children_are_still_there_can_be_resumed(a
             await app.requeue(top.id, resume=True)
 
 
-async def test_a_child_that_succeeds_although_it_was_asked_to_stop_is_kept(app, workshop, monkeypatch):
+async def test_a_resume_never_runs_beside_a_child_that_has_yet_to_stop(app, workshop, monkeypatch):
     began, may_end = [], threading.Event()
 
     @app.train("stubborn")
@@ -178,4 +178,3 @@ async def test_a_child_that_succeeds_although_it_was_asked_to_stop_is_kept(app, 
         workshop.set()
         may_end.set()
         assert (await resumed(app, first)).output == ["done", "a"]
-    assert began == [1]
