@@ -99,5 +99,7 @@ def part(name, *parts, subject=None):
 
 async def jobs_named(app, name):
     """Oldest first."""
-    rows = await app.runtime.store.database.read(select(tables.jobs).order_by(tables.jobs.c.seq))
+    rows = await app.runtime.store.database.read(
+        select(tables.jobs).where(tables.jobs.c.train == "build").order_by("seq")
+    )
     return [await app.job(row.id) for row in rows if app.trains["build"].input.load(row.input).name == name]
