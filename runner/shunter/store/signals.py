@@ -149,6 +149,8 @@ class StoredSignals:
     async def give_back(self, fence: Fence, key: bytes) -> None:
         """For a wait that was cancelled before the train saw its signal, which keeps its place in the order."""
         if await self._database.write(_GIVE_BACK, _values_of_wait(fence, key)):
+            # Another wait of the job may have looked while the signal was taken.
+            await self._database.write(WAKE.where(queue.c.seq == fence.seq))
             self._notifier.notify(SIGNALLED)
 
     async def _wake_and_add(self, values: dict[str, Any]) -> bool:
