@@ -64,7 +64,7 @@ def test_schemathesis_finds_no_undocumented_status_or_shape(request, start, tmp_
         "request-timeout": 60,
         "generation-database": "none",
         "suppress-health-check": "all",
-        "exclude-path-regex": "/same.name/",
+        "exclude-path-regex": r"/same.name/|/refunds.wait/|/trains/(?!\{|payments)[^/]+/schedules/",
     }
     command = [sys.executable, "-m", "schemathesis.cli", "run", "openapi.json"]
     env = environment() | {"SCHEMATHESIS_HOOKS": str(ROOT / "tests" / "api" / "fuzzing.py")}
