@@ -344,3 +344,24 @@ async def test_a_stored_timing_that_this_host_cannot_read_holds_up_no_other_sche
         assert (await tick(app)).last_outcome == "fired"
         assert "cannot tick here" in caplog.text
         assert await app.delete_schedules(ALICE.id) == 2
+
+
+async def test_a_tick_that_waits_behind_slow_hooks_makes_no_job_once_its_schedule_is_deleted(app, monkeypatch):
+    monkeypatch.setattr("shunter.schedules.ticker._HOOKS_AT_ONCE", 1)
+    monkeypatch.setattr("shunter.schedules.ticks._LONGEST_WAIT_FOR_HOOK_SLOT", 0.01)
+    calls, released = [], asyncio.Event()
+
+    async def hook(input, ctx):
+        calls.append(input.shop)
+        await released.wait()
+
+    async with with_hook(app, hook, defers=True).running(worker=False):
+        for shop in ("slow", "deleted", "kept"):
+            await put(app, {"shop": shop}, id=shop)
+        await pass_time(HOUR, app)
+        await eventually(lambda: calls)
+        await app.delete_schedule("sync", "deleted", principal=ALICE)
+        await eventually(lambda: len(app.runtime.ticker._under_way["sync"].sizes) < 3)
+        released.set()
+        await eventually(lambda: fired(app) == 2)
+        assert calls == ["slow", "kept"]

@@ -4,8 +4,9 @@ The job is written before the schedule moves on, and under an idempotency key, s
 nor repeats it.
 """
 
+import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from uuid import UUID
 
 from shunter.admission.batch import Result
@@ -30,29 +31,54 @@ from shunter.trains.spec import TrainSpec
 log = logging.getLogger("shunter.schedules")
 
 _UNAVAILABLE_PAUSE = 1.0
+# After this a tick is put back, since its schedule may have been paused, changed or deleted meanwhile.
+_LONGEST_WAIT_FOR_HOOK_SLOT = 1.0
+
+Record = Callable[[Sequence[Handled | PutBack]], Awaitable[None]]
 
 
 class Ticks:
     """Some schedules of one train, which are due at `now`."""
 
     def __init__(
-        self, admission: Admission, stored: ScheduleTicks, shutdown: Shutdown, train: TrainSpec, now: float
+        self,
+        admission: Admission,
+        stored: ScheduleTicks,
+        shutdown: Shutdown,
+        hook_slots: asyncio.Semaphore,
+        train: TrainSpec,
+        now: float,
     ) -> None:
         self._admission = admission
         self._stored = stored
         self._shutdown = shutdown
+        self._hook_slots = hook_slots
         self._train = train
         self._now = now
         self._times: dict[tuple[str, float], tuple[float, NextTick]] = {}
         self._live_models: set[int] | None = None
 
-    async def fire(self, schedules: Sequence[DueSchedule]) -> list[Handled | PutBack]:
+    async def fire(self, schedules: Sequence[DueSchedule], record: Record) -> None:
+        """Ticks with a hook are recorded one by one, so that a slow hook holds up no other schedule."""
         try:
-            return await self._fire(schedules)
+            results, drafts = await self._prepare(schedules)
+            if not self._train.has_hook:
+                results += map(self._after, drafts, await self._admission.admit_in_order(list(drafts.values())))
+                await record(results)
+                return
         except Unavailable as outage:
-            return [self._after(schedule, outage) for schedule in schedules]
+            await record([self._after(schedule, outage) for schedule in schedules])
+            return
+        start_by = asyncio.get_running_loop().time() + _LONGEST_WAIT_FOR_HOOK_SLOT
+        hooks = (self._fire_with_hook(schedule, draft, start_by, record) for schedule, draft in drafts.items())
+        for outcome in await asyncio.gather(record(results), *hooks, return_exceptions=True):
+            if isinstance(outcome, Exception):
+                log.error("A schedule of %s failed to tick. It is tried again.", self._train.name, exc_info=outcome)
 
-    async def _fire(self, schedules: Sequence[DueSchedule]) -> list[Handled | PutBack]:
+    async def _prepare(
+        self, schedules: Sequence[DueSchedule]
+    ) -> tuple[list[Handled | PutBack], dict[DueSchedule, Draft]]:
+        """What becomes of the ticks that make no job, and the drafts of the others."""
         results: list[Handled | PutBack] = []
         drafts: dict[DueSchedule, Draft] = {}
         busy, pacer = await self._stored.with_unfinished_job(schedules), Pacer()
@@ -73,7 +99,7 @@ class Ticks:
             except Exception:  # such as a time zone that this host lacks
                 log.exception("A schedule of %s cannot tick here. It is tried again later.", self._train.name)
             await pacer.yield_if_due()
-        return results + list(map(self._after, drafts, await self._admit(list(drafts.values()))))
+        return results, drafts
 
     def _draft(self, schedule: DueSchedule) -> Draft:
         train, limit = self._train, self._admission.settings.max_stored_input_bytes
@@ -90,19 +116,23 @@ class Ticks:
         caller = Caller(stored_principal(job.principal, job.roles))
         return Draft(train, caller, input, with_train_options(train, input, job, is_tick=True))
 
-    async def _admit(self, drafts: list[Draft]) -> Sequence[Result]:
-        if not (drafts and self._train.has_hook):
-            return await self._admission.admit_in_order(drafts)
-        results: list[Result] = []
-        for draft in drafts:
-            try:
-                # A hook that went on into the shutdown could fail for want of its services, and lose the tick.
+    async def _fire_with_hook(self, schedule: DueSchedule, draft: Draft, start_by: float, record: Record) -> None:
+        try:
+            async with asyncio.timeout_at(start_by):
+                await self._hook_slots.acquire()
+        except TimeoutError:
+            await record([schedule.put_back(self._now)])
+            return
+        try:
+            # A hook that went on into the shutdown could fail for want of its services, and lose the tick.
+            async with self._shutdown.interrupts():
                 with self._admission.counting_refusals(self._train.name):
-                    async with self._shutdown.interrupts():
-                        results.append(await self._admission.admit(draft))
-            except ShunterError as refusal:
-                results.append(refusal)
-        return results
+                    result: Result = await self._admission.admit(draft)
+        except ShunterError as refusal:
+            result = refusal
+        finally:
+            self._hook_slots.release()
+        await record([self._after(schedule, result)])
 
     def _after(self, schedule: DueSchedule, result: Result) -> Handled | PutBack:
         if isinstance(result, Accepted):
