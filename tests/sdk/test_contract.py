@@ -33,7 +33,7 @@ ANSWERS = {
     "GET /v1/trains": models.TrainList,
     "POST /v1/trains/{name}/pause": models.TrainStatus,
     "POST /v1/trains/{name}/resume": models.TrainStatus,
-    "GET /v1/jobs": models.JobPage,
+    "GET /v1/jobs": models.Page[models.Job],
     "GET /v1/jobs/{id}": models.Job,
     **{f"POST /v1/jobs/{{id}}/{action}": models.Job for action in ("cancel", "requeue", "acknowledge")},
     **{f"POST /v1/jobs/{action}": models.BulkResult for action in ("cancel", "requeue", "acknowledge")},

@@ -11,6 +11,8 @@ from shunter_client.models import (
     Attempt,
     BulkRefusal,
     BulkResult,
+    CallerSchedule,
+    ChildCounts,
     Enqueued,
     Job,
     JobError,
@@ -19,10 +21,15 @@ from shunter_client.models import (
     Limits,
     Progress,
     Schedule,
+    SignalInfo,
+    Tenant,
+    TenantSettings,
+    TickError,
     TrainInfo,
     TrainStatus,
+    WaitingFor,
 )
-from shunter_client.refs import TrainRef
+from shunter_client.refs import SignalRef, TrainRef
 
 __all__ = [
     "AsyncClient",
@@ -30,6 +37,8 @@ __all__ = [
     "BatchResults",
     "BulkRefusal",
     "BulkResult",
+    "CallerSchedule",
+    "ChildCounts",
     "Client",
     "Enqueued",
     "Item",
@@ -42,8 +51,14 @@ __all__ = [
     "RawJson",
     "Schedule",
     "ShunterError",
+    "SignalInfo",
+    "SignalRef",
+    "Tenant",
+    "TenantSettings",
+    "TickError",
     "TrainInfo",
     "TrainRef",
     "TrainStatus",
+    "WaitingFor",
     "errors",
 ]

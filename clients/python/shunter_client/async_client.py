@@ -7,7 +7,7 @@ from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, Unpack, overlo
 
 import httpx
 
-from shunter_client import routes
+from shunter_client import routes, schedules
 from shunter_client.batches import BatchResults, Packer, Result
 from shunter_client.combining import EnqueueCombiner
 from shunter_client.connections import Connections
@@ -16,8 +16,10 @@ from shunter_client.errors import ShunterError
 from shunter_client.exchange import Call, Duration, Exchange, Outcome, Request, T
 from shunter_client.items import Entry, Item, KeyedOptions
 from shunter_client.loops import PerLoop
-from shunter_client.models import Enqueued
-from shunter_client.refs import In, Out, TrainRef, name_of
+from shunter_client.models import CallerSchedule, Enqueued, Schedule
+from shunter_client.refs import In, Out, SignalRef, TrainRef, name_of
+from shunter_client.routes import AnyJob
+from shunter_client.schedules import Timing
 
 P = ParamSpec("P")
 
@@ -63,7 +65,7 @@ class AsyncClient:
         api_key: Defaults to `SHUNTER_API_KEY`.
         token: Gives a JWT, in place of `api_key`, and may be async. It is called in the caller's own context.
         timeout: Seconds to wait for an answer, on top of the time that a run or a long poll takes.
-        retries: Further tries after a connection error, a 429, a 502, a 503 or a 504.
+        retries: Further tries after a connection error, a 429, a 502, a 503 or a 504. `TooManyJobs` is not retried.
         http_client: Your own httpx client, for TLS settings, a proxy or instrumentation. It is left open.
         max_connections: For each event loop. Further calls wait. Runs and waits may take three quarters of them.
         fold: Whether concurrent `enqueue` calls share batch requests.
@@ -106,12 +108,16 @@ class AsyncClient:
     get_openapi = _awaitable(routes.get_openapi)
     pause_train = _awaitable(routes.pause_train)
     resume_train = _awaitable(routes.resume_train)
-    list_schedules = _awaitable(routes.list_schedules)
-    pause_schedule = _awaitable(routes.pause_schedule)
-    resume_schedule = _awaitable(routes.resume_schedule)
-    trigger_schedule = _awaitable(routes.trigger_schedule)
+    list_tenants = _paged(routes.list_tenants)
+    set_tenant = _awaitable(routes.set_tenant)
+    get_schedule = _awaitable(schedules.get_schedule)
+    delete_schedule = _awaitable(schedules.delete_schedule)
+    list_owned_schedules = _paged(schedules.list_owned_schedules)
+    delete_owned_schedules = _awaitable(schedules.delete_owned_schedules)
+    list_schedules = _awaitable(schedules.list_schedules)
+    trigger_schedule = _awaitable(schedules.trigger_schedule)
 
-    # These three are spelled out, so that a type checker lets only a train with no input go without one.
+    # Methods with overloads are spelled out, so that a type checker lets only a train with no input go without one.
     @overload
     async def enqueue(
         self, train: str | TrainRef[In, Out], input: In, **options: Unpack[KeyedOptions]
@@ -165,6 +171,58 @@ class AsyncClient:
     ) -> Enqueued[Out]:
         """For operators: runs the queue hook, then starts the job ahead of the queue."""
         return await self._drive(routes.run_now(self._api, train, input, idempotency_key))
+
+    @overload
+    async def signal(
+        self, job: AnyJob, signal: str | SignalRef[In], payload: In, *, idempotency_key: str | None = None
+    ) -> None: ...
+    @overload
+    async def signal(
+        self, job: AnyJob, signal: str | SignalRef[None], *, idempotency_key: str | None = None
+    ) -> None: ...
+    async def signal(
+        self, job: AnyJob, signal: str | SignalRef[Any], payload: object = None, *, idempotency_key: str | None = None
+    ) -> None:
+        """Sends a job a signal, and returns once it is durable. The job need not be waiting for it yet."""
+        await self._drive(routes.send_signal(self._api, job, signal, payload, idempotency_key))
+
+    @overload
+    async def put_schedule(
+        self, train: str | TrainRef[In, Any], id: str, input: In, **timing: Unpack[Timing]
+    ) -> CallerSchedule: ...
+    @overload
+    async def put_schedule(
+        self, train: str | TrainRef[None, Any], id: str, **timing: Unpack[Timing]
+    ) -> CallerSchedule: ...
+    async def put_schedule(
+        self, train: str | TrainRef[Any, Any], id: str, input: object = None, **timing: Unpack[Timing]
+    ) -> CallerSchedule:
+        """Makes or replaces this caller's schedule, which enqueues `input` at each tick of `cron` or `every`."""
+        return await self._drive(schedules.put_schedule(self._api, train, id, input, timing))
+
+    @overload
+    async def pause_schedule(self, name: str) -> Schedule: ...
+    @overload
+    async def pause_schedule(
+        self, name: str | TrainRef[Any, Any], id: str, *, principal: str | None = None
+    ) -> CallerSchedule: ...
+    async def pause_schedule(
+        self, name: str | TrainRef[Any, Any], id: str | None = None, *, principal: str | None = None
+    ) -> Schedule | CallerSchedule:
+        """Stops a schedule's ticks. Name one that was put by its train and id, and one in code by its name."""
+        return await self._drive(schedules.switch_schedule(self._api, "pause", name, id, principal))
+
+    @overload
+    async def resume_schedule(self, name: str) -> Schedule: ...
+    @overload
+    async def resume_schedule(
+        self, name: str | TrainRef[Any, Any], id: str, *, principal: str | None = None
+    ) -> CallerSchedule: ...
+    async def resume_schedule(
+        self, name: str | TrainRef[Any, Any], id: str | None = None, *, principal: str | None = None
+    ) -> Schedule | CallerSchedule:
+        """Lets a paused schedule make jobs again. It is named as for `pause_schedule`."""
+        return await self._drive(schedules.switch_schedule(self._api, "resume", name, id, principal))
 
     async def enqueue_many(
         self,

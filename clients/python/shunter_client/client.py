@@ -8,14 +8,16 @@ from typing import Any, Concatenate, ParamSpec, Self, Unpack, overload
 
 import httpx
 
-from shunter_client import routes
+from shunter_client import routes, schedules
 from shunter_client.batches import BatchResults, Packer, Result
 from shunter_client.endpoint import KEEP_ALIVE, Endpoint, bearer
 from shunter_client.errors import ShunterError
 from shunter_client.exchange import Call, Duration, Exchange, Outcome, Request, T
 from shunter_client.items import Entry, Item, KeyedOptions
-from shunter_client.models import Enqueued
-from shunter_client.refs import In, Out, TrainRef
+from shunter_client.models import CallerSchedule, Enqueued, Schedule
+from shunter_client.refs import In, Out, SignalRef, TrainRef
+from shunter_client.routes import AnyJob
+from shunter_client.schedules import Timing
 
 P = ParamSpec("P")
 
@@ -46,7 +48,7 @@ class Client:
         api_key: Defaults to `SHUNTER_API_KEY`.
         token: Gives a JWT, in place of `api_key`. It is called for every request, so it should cache.
         timeout: Seconds to wait for an answer, on top of the time that a run or a long poll takes.
-        retries: Further tries after a connection error, a 429, a 502, a 503 or a 504.
+        retries: Further tries after a connection error, a 429, a 502, a 503 or a 504. `TooManyJobs` is not retried.
         http_client: Your own httpx client, for TLS settings, a proxy or instrumentation. It is left open.
     """
 
@@ -83,12 +85,16 @@ class Client:
     get_openapi = _blocking(routes.get_openapi)
     pause_train = _blocking(routes.pause_train)
     resume_train = _blocking(routes.resume_train)
-    list_schedules = _blocking(routes.list_schedules)
-    pause_schedule = _blocking(routes.pause_schedule)
-    resume_schedule = _blocking(routes.resume_schedule)
-    trigger_schedule = _blocking(routes.trigger_schedule)
+    list_tenants = _paged(routes.list_tenants)
+    set_tenant = _blocking(routes.set_tenant)
+    get_schedule = _blocking(schedules.get_schedule)
+    delete_schedule = _blocking(schedules.delete_schedule)
+    list_owned_schedules = _paged(schedules.list_owned_schedules)
+    delete_owned_schedules = _blocking(schedules.delete_owned_schedules)
+    list_schedules = _blocking(schedules.list_schedules)
+    trigger_schedule = _blocking(schedules.trigger_schedule)
 
-    # These three are spelled out, so that a type checker lets only a train with no input go without one.
+    # Methods with overloads are spelled out, so that a type checker lets only a train with no input go without one.
     @overload
     def enqueue(self, train: str | TrainRef[In, Out], input: In, **options: Unpack[KeyedOptions]) -> Enqueued[Out]: ...
     @overload
@@ -135,6 +141,54 @@ class Client:
     ) -> Enqueued[Out]:
         """For operators: runs the queue hook, then starts the job ahead of the queue."""
         return self._drive(routes.run_now(self._api, train, input, idempotency_key))
+
+    @overload
+    def signal(
+        self, job: AnyJob, signal: str | SignalRef[In], payload: In, *, idempotency_key: str | None = None
+    ) -> None: ...
+    @overload
+    def signal(self, job: AnyJob, signal: str | SignalRef[None], *, idempotency_key: str | None = None) -> None: ...
+    def signal(
+        self, job: AnyJob, signal: str | SignalRef[Any], payload: object = None, *, idempotency_key: str | None = None
+    ) -> None:
+        """Sends a job a signal, and returns once it is durable. The job need not be waiting for it yet."""
+        self._drive(routes.send_signal(self._api, job, signal, payload, idempotency_key))
+
+    @overload
+    def put_schedule(
+        self, train: str | TrainRef[In, Any], id: str, input: In, **timing: Unpack[Timing]
+    ) -> CallerSchedule: ...
+    @overload
+    def put_schedule(self, train: str | TrainRef[None, Any], id: str, **timing: Unpack[Timing]) -> CallerSchedule: ...
+    def put_schedule(
+        self, train: str | TrainRef[Any, Any], id: str, input: object = None, **timing: Unpack[Timing]
+    ) -> CallerSchedule:
+        """Makes or replaces this caller's schedule, which enqueues `input` at each tick of `cron` or `every`."""
+        return self._drive(schedules.put_schedule(self._api, train, id, input, timing))
+
+    @overload
+    def pause_schedule(self, name: str) -> Schedule: ...
+    @overload
+    def pause_schedule(
+        self, name: str | TrainRef[Any, Any], id: str, *, principal: str | None = None
+    ) -> CallerSchedule: ...
+    def pause_schedule(
+        self, name: str | TrainRef[Any, Any], id: str | None = None, *, principal: str | None = None
+    ) -> Schedule | CallerSchedule:
+        """Stops a schedule's ticks. Name one that was put by its train and id, and one in code by its name."""
+        return self._drive(schedules.switch_schedule(self._api, "pause", name, id, principal))
+
+    @overload
+    def resume_schedule(self, name: str) -> Schedule: ...
+    @overload
+    def resume_schedule(
+        self, name: str | TrainRef[Any, Any], id: str, *, principal: str | None = None
+    ) -> CallerSchedule: ...
+    def resume_schedule(
+        self, name: str | TrainRef[Any, Any], id: str | None = None, *, principal: str | None = None
+    ) -> Schedule | CallerSchedule:
+        """Lets a paused schedule make jobs again. It is named as for `pause_schedule`."""
+        return self._drive(schedules.switch_schedule(self._api, "resume", name, id, principal))
 
     def enqueue_many(
         self, train: str | TrainRef[In, Out], inputs: Iterable[In | Item[In]], **options: Unpack[KeyedOptions]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, NoReturn
 from pydantic_core import to_json
 
 from shunter_client.errors import InvalidInput
-from shunter_client.refs import TrainRef
+from shunter_client.refs import SignalRef, TrainRef
 from shunter_client.writing.document import TOO_DEEP, Unwritable
 from shunter_client.writing.writer import Writer
 
@@ -25,7 +25,9 @@ class Encoded(NamedTuple):
     """Stands for the input less its generated defaults, which differ when a caller builds it again for a repeat."""
 
 
-def encode(value: object, train: str | TrainRef[Any, Any] = "") -> Encoded:
+def encode(
+    value: object, ref: str | TrainRef[Any, Any] | SignalRef[Any] = "", *, send_generated: bool = True
+) -> Encoded:
     """Refuses here what is not JSON at all, since in a batch it would spoil the items around it."""
     if value is None:
         return Encoded(b"{}")
@@ -33,8 +35,9 @@ def encode(value: object, train: str | TrainRef[Any, Any] = "") -> Encoded:
     try:
         if isinstance(value, RawJson):
             return Encoded(_checked(value.text).encode())
-        writer = Writer()
-        document = writer.document_for(value, type(value) if isinstance(train, str) else train.input)
+        writer = Writer(send_generated=send_generated)
+        model = type(value) if isinstance(ref, str) else ref.input if isinstance(ref, TrainRef) else ref.payload
+        document = writer.document_for(value, model)
         return Encoded(to_json(document), writer.digest(value))
     except Unwritable as error:
         field, reason = ".".join(map(str, error.path)), error.reason

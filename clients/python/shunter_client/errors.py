@@ -18,6 +18,9 @@ class ShunterError(Exception):
     """Finds the request in the server's log."""
     job_id: UUID | None = None
     retry_after: float | None = None
+    """The seconds that the server asks the caller to wait before it tries again."""
+    retried: bool = False
+    """Whether the request had been sent before, by the client's own retries."""
     idempotency_key: str | None = None
     """The key that the call was sent under. Repeating the call with it cannot make a second job."""
     results: Any = None
@@ -30,6 +33,7 @@ class ShunterError(Exception):
         self.code = problem.get("code", self.code)
         self.status = problem.get("status")
         self.request_id = problem.get("request_id")
+        self.retry_after = problem.get("retry_after")
         self.job_id = UUID(problem["job_id"]) if problem.get("job_id") else None
 
     def __init_subclass__(cls) -> None:
@@ -80,6 +84,10 @@ class ScheduleNotFound(NotFound):
     code = "schedule_not_found"
 
 
+class SignalNotFound(NotFound):
+    code = "signal_not_found"
+
+
 class MethodNotAllowed(ShunterError):
     code = "method_not_allowed"
 
@@ -108,6 +116,14 @@ class TrainPaused(Conflict):
 
 class InvalidState(Conflict):
     code = "invalid_state"
+
+
+class TooManySignals(Conflict):
+    code = "too_many_signals"
+
+
+class TooManySchedules(Conflict):
+    code = "too_many_schedules"
 
 
 class Rejected(ShunterError):
@@ -152,6 +168,12 @@ class EnqueueRefused(Rejected):
     code = "enqueue_refused"
 
 
+class TooManyJobs(Rejected):
+    """The tenant's queue is full. It is not retried: slow down, and try again after `retry_after` seconds."""
+
+    code = "too_many_jobs"
+
+
 class HookFailed(Rejected):
     code = "hook_failed"
 
@@ -184,6 +206,10 @@ class InputIncompatible(JobFailed):
 
 class WorkerLost(JobFailed):
     code = "worker_lost"
+
+
+class ChildFailed(JobFailed):
+    code = "child_failed"
 
 
 class JobCancelled(JobFailed):

@@ -8,7 +8,7 @@ import json
 import math
 import random
 import time
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -20,6 +20,7 @@ import httpx
 from pydantic import ValidationError
 
 from shunter_client import errors
+from shunter_client.models import Page
 from shunter_client.refs import reasons
 
 T = TypeVar("T")
@@ -37,6 +38,7 @@ class Request:
     method: str
     path: str
     query: Mapping[str, Any] = field(default_factory=dict)
+    """A parameter that is None is left out."""
     body: bytes | None = field(default=None, repr=False)
     idempotency_key: str | None = None
     input_digest: str | None = None
@@ -51,7 +53,7 @@ class Request:
 
     def full_query(self) -> Mapping[str, Any]:
         if self.poll_until is None:
-            return self.query
+            return {name: value for name, value in self.query.items() if value is not None}
         return {"wait": round(max(0.0, min(self.lingers, self.poll_until - time.monotonic())), 3)}
 
 
@@ -85,12 +87,26 @@ class Exchange:
             if isinstance(outcome, httpx.Response) and outcome.is_success:
                 return _read(outcome, read)
             error = _refusal(outcome) if isinstance(outcome, httpx.Response) else _no_answer(outcome, request)
-            error.idempotency_key = request.idempotency_key
-            delay = self.delay(error, failures) if _may_retry(request, outcome) else None
+            error.idempotency_key, error.retried = request.idempotency_key, failures > 0
+            delay = self.delay(error, failures) if _may_retry(request, outcome, error) else None
             if delay is None or time.monotonic() + delay >= request.deadline:
                 raise error
             yield delay
             failures += 1
+
+    def pages(self, path: str, query: Mapping[str, Any], kind: type[Page[T]]) -> Iterator[Call[list[T]]]:
+        """A call for each page of a list. Each must have ended before the next is taken."""
+        cursor: str | None = None
+        more = True
+
+        def next_page() -> Call[list[T]]:
+            nonlocal cursor, more
+            page = yield from self.ask(Request("GET", path, {**query, "cursor": cursor}), kind.model_validate)
+            cursor, more = page.next_cursor, page.next_cursor is not None
+            return page.items
+
+        while more:
+            yield next_page()
 
     def delay(self, error: errors.ShunterError, failures: int) -> float | None:
         """The pause before the next try, or None if there is to be none."""
@@ -102,7 +118,9 @@ class Exchange:
         return asked + min(FIRST_DELAY * 2.0 ** min(failures, 16), LONGEST_DELAY) * random.uniform(0.5, 1.0)
 
 
-def _may_retry(request: Request, outcome: httpx.Response | httpx.RequestError) -> bool:
+def _may_retry(request: Request, outcome: httpx.Response | httpx.RequestError, error: errors.ShunterError) -> bool:
+    if isinstance(error, errors.TooManyJobs):  # a backlog lasts, and only the caller can make less work
+        return False
     if isinstance(outcome, httpx.Response):
         return outcome.status_code in RETRIED_STATUSES if request.repeatable else outcome.status_code == 429
     return isinstance(outcome, _TRANSIENT if request.repeatable else _NEVER_SENT)
@@ -125,7 +143,8 @@ def _refusal(response: httpx.Response) -> errors.ShunterError:
         detail = f"{_describe(response)} was answered with {response.status_code} {response.reason_phrase}"
         moved = f", which points to {response.headers['Location']}" if response.has_redirect_location else ""
         error = kind(f"{detail}{moved}.", _origin(response))
-    error.retry_after = _retry_after(response.headers.get("Retry-After", ""))
+    if header := response.headers.get("Retry-After"):
+        error.retry_after = _retry_after(header)
     return error
 
 

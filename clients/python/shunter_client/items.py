@@ -24,6 +24,8 @@ class Options(TypedDict, total=False):
     """A time without an offset is UTC."""
     delay: float | timedelta | None
     """In seconds, by the server's clock."""
+    expires_in: float | timedelta | None
+    """The job is cancelled if it has not started this many seconds after it fell due."""
 
 
 class KeyedOptions(Options, total=False):
@@ -40,6 +42,7 @@ class Item(Generic[In_co]):
     priority: int | None = None
     scheduled_at: datetime | None = None
     delay: float | timedelta | None = None
+    expires_in: float | timedelta | None = None
     idempotency_key: str | None = None
 
     def over(self, shared: Options) -> Options:
@@ -48,6 +51,8 @@ class Item(Generic[In_co]):
             options["priority"] = self.priority
         if self.scheduled_at is not None or self.delay is not None:
             options["scheduled_at"], options["delay"] = self.scheduled_at, self.delay
+        if self.expires_in is not None:
+            options["expires_in"] = self.expires_in
         return options
 
 

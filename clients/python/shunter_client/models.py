@@ -1,15 +1,17 @@
-"""What the server answers. Fields that a newer server adds are ignored."""
+"""What the server answers. Fields that a newer server adds are ignored, and those that an older one lacks are None."""
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Generic, Literal, cast
+from typing import Any, Generic, Literal, TypeVar, cast
 from uuid import UUID
 
 from pydantic import BaseModel
+from typing_extensions import TypedDict  # pydantic refuses the one from typing before Python 3.12
 
 from shunter_client import errors
 from shunter_client.refs import Out, TrainRef
 
+T = TypeVar("T")
 JobState = Literal["staged", "queued", "running", "succeeded", "failed", "cancelled"]
 
 
@@ -33,6 +35,23 @@ class JobError(BaseModel):
 class Progress(BaseModel):
     done: int
     total: int | None = None
+
+
+class WaitingFor(BaseModel):
+    kind: str
+    """sleep, signal or children."""
+    name: str | None = None
+    until: datetime | None = None
+    """When the sleep ends or the wait times out."""
+
+
+class ChildCounts(TypedDict):
+    staged: int
+    queued: int
+    running: int
+    succeeded: int
+    failed: int
+    cancelled: int
 
 
 class Attempt(BaseModel):
@@ -61,6 +80,7 @@ class Job(BaseModel, Generic[Out]):
     priority: int
     subject_key: str | None = None
     principal: str | None = None
+    tenant: str | None = None
     attempt: int
     input: Any = None
     """As JSON, with its secrets masked."""
@@ -68,10 +88,16 @@ class Job(BaseModel, Generic[Out]):
     error: JobError | None = None
     progress: Progress | None = None
     waiting_on: UUID | None = None
+    waiting_for: WaitingFor | None = None
+    """Set while a flow waits. Its state is then `queued`."""
+    children: ChildCounts | None = None
     parent_id: UUID | None = None
     requeued_from: UUID | None = None
     requeued_as: UUID | None = None
     cancel_requested: bool = False
+    cancel_reason: str | None = None
+    """requested, superseded, expired, parent_ended or stale."""
+    superseded_by: UUID | None = None
     created_at: datetime
     scheduled_at: datetime
     started_at: datetime | None = None
@@ -90,16 +116,16 @@ class Job(BaseModel, Generic[Out]):
             return cast(Out, self.output)
         if self.state == "failed" and self.error:
             code, detail = self.error.code, self.error.message
+        elif self.state == "cancelled":
+            reason = f"superseded by {self.superseded_by}" if self.superseded_by else self.cancel_reason
+            code, detail = "job_cancelled", f"The job is cancelled{f': {reason}' if reason else ''}."
         else:
-            code, detail = (
-                "job_cancelled" if self.state == "cancelled" else "invalid_state",
-                f"The job is {self.state}.",
-            )
+            code, detail = "invalid_state", f"The job is {self.state}."
         raise errors.from_problem({"code": code, "detail": detail, "job_id": str(self.id)})
 
 
-class JobPage(BaseModel):
-    items: list[Job]
+class Page(BaseModel, Generic[T]):
+    items: list[T]
     next_cursor: str | None = None
 
 
@@ -128,6 +154,13 @@ class TrainStatus(BaseModel):
     paused: bool
 
 
+class SignalInfo(BaseModel):
+    name: str
+    payload_schema: dict[str, Any]
+    roles: list[str] = []
+    """A sender needs one of them. With none, it is the job's owner or an operator."""
+
+
 class TrainInfo(TrainStatus):
     description: str = ""
     input_schema: dict[str, Any]
@@ -136,8 +169,12 @@ class TrainInfo(TrainStatus):
     concurrency: int | None = None
     rate: tuple[int, float] | None = None
     """So many starts in so many seconds."""
+    tenant_concurrency: int | None = None
+    tenant_rate: tuple[int, float] | None = None
+    tenant_max_queued: int | None = None
     executor: str | None = None
     """Where it runs: async, thread, process or remote."""
+    signals: list[SignalInfo] = []
 
 
 class Limits(BaseModel):
@@ -151,7 +188,21 @@ class TrainList(BaseModel):
     limits: Limits
 
 
+class TenantSettings(BaseModel):
+    name: str
+    weight: int
+    paused: bool
+
+
+class Tenant(TenantSettings):
+    depth: int
+    running: int
+    oldest_wait: float | None = None
+
+
 class Schedule(BaseModel):
+    """A schedule in the server's code."""
+
     name: str
     train: str
     cron: str | None = None
@@ -168,3 +219,35 @@ class Schedule(BaseModel):
 
 class ScheduleList(BaseModel):
     items: list[Schedule]
+
+
+class TickError(BaseModel):
+    code: str
+    message: str
+
+
+class CallerSchedule(BaseModel):
+    """A schedule that a caller has put."""
+
+    id: str
+    train: str
+    principal: str | None = None
+    input: Any = None
+    """As JSON, with its secrets masked."""
+    cron: str | None = None
+    tz: str | None = None
+    every: float | None = None
+    paused: bool
+    created_at: datetime
+    next_run_at: datetime | None = None
+    last_tick_at: datetime | None = None
+    last_outcome: str | None = None
+    """fired, skipped or refused."""
+    last_error: TickError | None = None
+    """Why the last tick was refused."""
+    last_job_id: UUID | None = None
+    last_state: JobState | None = None
+
+
+class Deleted(BaseModel):
+    deleted: int

@@ -1,4 +1,4 @@
-"""A train's name together with its types."""
+"""The name of a train or a signal, together with its types."""
 
 import base64
 import json
@@ -43,6 +43,14 @@ class TrainRef(Generic[In, Out]):
             return cast(Out, self._outputs.validate_json(text, by_alias=True, by_name=True, extra="ignore"))
 
 
+@dataclass(frozen=True)
+class SignalRef(Generic[In]):
+    """`SignalRef("approved", Approval)`: `signal` takes an `Approval`. For a signal with no payload it is `None`."""
+
+    name: str
+    payload: TypeForm[In]
+
+
 def _for_outputs(schema: Any) -> Any:
     """A schema that reads what the server writes: serialization aliases, and data URLs for bytes."""
     if type(schema) in (list, tuple):
@@ -66,8 +74,8 @@ def _from_data_url(value: Any) -> Any:
     return value
 
 
-def name_of(train: str | TrainRef[Any, Any]) -> str:
-    return train if isinstance(train, str) else train.name
+def name_of(ref: str | TrainRef[Any, Any] | SignalRef[Any]) -> str:
+    return ref if isinstance(ref, str) else ref.name
 
 
 def read_output(train: str | TrainRef[Any, Out] | None, output: object, job_id: object) -> Out:

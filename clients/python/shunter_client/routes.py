@@ -14,8 +14,18 @@ from shunter_client import errors, models
 from shunter_client.encoding import encode
 from shunter_client.exchange import Call, Duration, Exchange, Request, deadline_after, seconds, segment
 from shunter_client.items import Entry, key_for
-from shunter_client.models import BulkResult, Enqueued, Job, JobState, Limits, Schedule, TrainInfo, TrainStatus
-from shunter_client.refs import In, Out, TrainRef, name_of, read_output
+from shunter_client.models import (
+    BulkResult,
+    Enqueued,
+    Job,
+    JobState,
+    Limits,
+    Tenant,
+    TenantSettings,
+    TrainInfo,
+    TrainStatus,
+)
+from shunter_client.refs import In, Out, SignalRef, TrainRef, name_of, read_output
 
 LONG_POLL = 30.0  # under the idle timeout of common proxies
 LAST_LOOK = 2.0  # allowed for the answer to a long poll that ends together with the caller's timeout
@@ -29,6 +39,7 @@ class JobFilter(TypedDict, total=False):
     train: str | TrainRef[Any, Any]
     state: JobState
     subject_key: str
+    tenant: str
     parent_id: JobId
     error_code: str
     since: datetime
@@ -92,17 +103,15 @@ def wait(
 
 def list_jobs(api: Exchange, *, page_size: int = 100, **filter: Unpack[JobFilter]) -> Iterator[Call[list[Job[Any]]]]:
     """The jobs that match, newest first. A page is fetched only when the iteration reaches it."""
-    query = {name: value for name, value in _criteria(filter).items() if value is not None} | {"limit": page_size}
-    more = True
+    return api.pages("/v1/jobs", _criteria(filter) | {"limit": page_size}, models.Page[Job[Any]])
 
-    def next_page() -> Call[list[Job[Any]]]:
-        nonlocal more
-        page = yield from api.ask(Request("GET", "/v1/jobs", dict(query)), models.JobPage.model_validate)
-        query["cursor"], more = page.next_cursor, page.next_cursor is not None
-        return page.items
 
-    while more:
-        yield next_page()
+def send_signal(
+    api: Exchange, job: AnyJob, signal: str | SignalRef[In], payload: In, idempotency_key: str | None
+) -> Call[None]:
+    path = f"{_job_path(job)}/signals/{segment(name_of(signal))}"
+    body, digest = encode(payload, signal)
+    yield from api.ask(Request("POST", path, {}, body, key_for(idempotency_key), digest), dict)
 
 
 def cancel(api: Exchange, job: AnyJob) -> Call[Job[Any]]:
@@ -110,9 +119,12 @@ def cancel(api: Exchange, job: AnyJob) -> Call[Job[Any]]:
     return api.ask(Request("POST", f"{_job_path(job)}/cancel"), Job.model_validate)
 
 
-def requeue(api: Exchange, job: AnyJob) -> Call[Job[Any]]:
-    """Makes a new job from one that has ended, and returns the new one. Asking twice gives the same successor."""
-    return api.ask(Request("POST", f"{_job_path(job)}/requeue"), Job.model_validate)
+def requeue(api: Exchange, job: AnyJob, *, resume: bool = False) -> Call[Job[Any]]:
+    """Makes a new job from one that has ended, and returns the new one. Asking twice gives the same successor.
+
+    With `resume`, the new job keeps the steps, waits and children of a failed one, and goes on where that failed.
+    """
+    return api.ask(Request("POST", f"{_job_path(job)}/requeue", {"resume": resume or None}), Job.model_validate)
 
 
 def acknowledge(api: Exchange, job: AnyJob) -> Call[Job[Any]]:
@@ -160,25 +172,19 @@ def resume_train(api: Exchange, train: str | TrainRef[Any, Any]) -> Call[TrainSt
     return api.ask(Request("POST", train_path(train, "resume")), TrainStatus.model_validate)
 
 
-def list_schedules(api: Exchange) -> Call[list[Schedule]]:
-    """For operators: every schedule, with its last and next run."""
-    return (yield from api.ask(Request("GET", "/v1/schedules"), models.ScheduleList.model_validate)).items
+def list_tenants(api: Exchange, *, page_size: int = 100) -> Iterator[Call[list[Tenant]]]:
+    """For operators: the tenants, deepest first. A page is fetched only when the iteration reaches it."""
+    return api.pages("/v1/tenants", {"limit": page_size}, models.Page[Tenant])
 
 
-def pause_schedule(api: Exchange, name: str) -> Call[Schedule]:
-    """For operators: stops the schedule from making jobs."""
-    return api.ask(Request("POST", f"/v1/schedules/{segment(name)}/pause"), Schedule.model_validate)
-
-
-def resume_schedule(api: Exchange, name: str) -> Call[Schedule]:
-    """For operators: lets a paused schedule make jobs again."""
-    return api.ask(Request("POST", f"/v1/schedules/{segment(name)}/resume"), Schedule.model_validate)
-
-
-def trigger_schedule(api: Exchange, name: str, *, idempotency_key: str | None = None) -> Call[Enqueued[Any]]:
-    """For operators: makes the schedule's job now."""
-    request = Request("POST", f"/v1/schedules/{segment(name)}/trigger", idempotency_key=key_for(idempotency_key))
-    return api.ask(request, partial(read_enqueued, None))
+def set_tenant(
+    api: Exchange, name: str, *, weight: int | None = None, paused: bool | None = None
+) -> Call[TenantSettings]:
+    """For operators: sets a tenant's share of the turns, or stops its jobs from starting. What is not given stays."""
+    if not name:
+        raise errors.InvalidRequest("A tenant's name is not empty.")
+    body = to_json({key: value for key, value in (("weight", weight), ("paused", paused)) if value is not None})
+    return api.ask(Request("PUT", f"/v1/tenants/{segment(name)}", body=body), TenantSettings.model_validate)
 
 
 def train_path(train: str | TrainRef[Any, Any], action: str) -> str:

@@ -1,6 +1,5 @@
 """The commands of `shunterctl`, and those among them that read or change jobs."""
 
-import itertools
 import sys
 from collections.abc import Callable
 from datetime import datetime
@@ -11,15 +10,16 @@ from uuid import UUID
 import typer
 
 from shunter_client import BulkResult, Job, JobState, ShunterError
-from shunter_client.cli import inputs, output, submitting
-from shunter_client.cli.session import Exit, Session, exit_for, shared_options, with_session
+from shunter_client.cli import inputs, output, schedules, submitting, tenants
+from shunter_client.cli.session import Exit, Limit, Session, exit_for, shared_options, with_session
+from shunter_client.cli.submitting import JobId
 from shunter_client.routes import JobFilter
 
-JobId = Annotated[UUID, typer.Argument(metavar="ID", parser=lambda text: UUID(text.strip()), help="The job's id.")]
 JobIds = Annotated[list[str] | None, typer.Argument(metavar="ID", help="The jobs, unless a filter picks them.")]
 Train = Annotated[str | None, typer.Option(rich_help_panel="Filters", help="The train's name.")]
 State = Annotated[JobState | None, typer.Option(rich_help_panel="Filters", case_sensitive=False)]
 Subject = Annotated[str | None, typer.Option(rich_help_panel="Filters", help="The exact subject key.")]
+Tenant = Annotated[str | None, typer.Option(rich_help_panel="Filters", help="The exact tenant.")]
 Parent = Annotated[UUID | None, typer.Option(rich_help_panel="Filters", help="The job that enqueued them.")]
 ErrorCode = Annotated[str | None, typer.Option(rich_help_panel="Filters", help="Such as train_timeout.")]
 Time = Annotated[
@@ -36,7 +36,7 @@ def trains(session: Session) -> None:
     if session.json:
         output.print_json(found)
         return
-    rows = [(each.name, "paused" if each.paused else "active", each.description.split("\n")[0]) for each in found]
+    rows = [(each.name, output.activity(each.paused), each.description.split("\n")[0]) for each in found]
     output.table(["name", "state", "description"], rows)
 
 
@@ -45,32 +45,27 @@ def jobs(
     train: Train = None,
     state: State = None,
     subject_key: Subject = None,
+    tenant: Tenant = None,
     parent_id: Parent = None,
     error_code: ErrorCode = None,
     since: Time = None,
     until: Time = None,
-    limit: Annotated[int, typer.Option(min=0, help="How many at most; 0 for all.")] = 50,
+    limit: Limit = 50,
 ) -> None:
     """List jobs, newest first."""
-    matching = session.client.list_jobs(**_filter(train, state, subject_key, parent_id, error_code, since, until))
-    shown = itertools.islice(matching, limit or None)
-    if session.json:
-        output.print_json(list(shown))
-    else:
-        output.job_list(shown)
-    if next(matching, None):
-        output.note(f"These are the newest {limit}. Use --limit 0 for all.")
+    filter = _filter(train, state, subject_key, tenant, parent_id, error_code, since, until)
+    output.listing(session.client.list_jobs(**filter), limit, output.job_list, as_json=session.json)
 
 
 def show(session: Session, id: JobId) -> None:
     """Show one job."""
-    _show(session, session.client.get_job(id))
+    output.details(session.client.get_job(id), as_json=session.json)
 
 
 def wait(session: Session, id: JobId, timeout: submitting.Timeout = None) -> None:
     """Wait until a job has ended and show it. Exits with 1 unless it succeeded."""
     job = session.client.wait(id, timeout)
-    _show(session, job)
+    output.details(job, as_json=session.json)
     if job.state != "succeeded":
         raise typer.Exit(Exit.JOB_FAILED)
 
@@ -79,7 +74,7 @@ def generate(
     session: Session,
     file: Annotated[Path | None, typer.Option("--output", "-o", dir_okay=False, help="Instead of stdout.")] = None,
 ) -> None:
-    """Write a Python module with the models and a typed reference for each train that you may use."""
+    """Write a Python module with the models and typed references for the trains that you may use, and their signals."""
     from shunter_client.cli.generating import module_for  # slow to import
 
     source = module_for(session.client.list_trains()).encode()
@@ -96,13 +91,14 @@ def _action(name: str, summary: str) -> Callable[..., None]:
         train: Train = None,
         state: State = None,
         subject_key: Subject = None,
+        tenant: Tenant = None,
         parent_id: Parent = None,
         error_code: ErrorCode = None,
         since: Time = None,
         until: Time = None,
         dry_run: Annotated[bool, typer.Option("--dry-run", help="Count what a filter matches, and stop.")] = False,
     ) -> None:
-        filter = _filter(train, state, subject_key, parent_id, error_code, since, until)
+        filter = _filter(train, state, subject_key, tenant, parent_id, error_code, since, until)
         if bool(ids) == bool(filter):
             raise typer.BadParameter("Give either job ids or at least one filter.")
         if ids and dry_run:
@@ -146,10 +142,6 @@ def _report(session: Session, result: BulkResult) -> None:
         raise typer.Exit(Exit.REFUSED)
 
 
-def _show(session: Session, job: Job[Any]) -> None:
-    (output.print_json if session.json else output.job_details)(job)
-
-
 def _filter(*values: object) -> JobFilter:
     named = zip(JobFilter.__annotations__, values, strict=True)
     return cast(JobFilter, {name: value for name, value in named if value is not None})
@@ -161,12 +153,16 @@ for command in (
     trains,
     submitting.enqueue,
     submitting.run,
+    submitting.signal,
     jobs,
     show,
     wait,
     _action("cancel", "Cancel jobs."),
     _action("requeue", "Make new jobs from ones that have ended."),
     _action("acknowledge", "Mark failed jobs as dealt with."),
+    tenants.tenants,
+    tenants.tenant,
     generate,
 ):
     app.command()(with_session(command))
+app.add_typer(schedules.app, name="schedule")

@@ -1,4 +1,4 @@
-"""Writes models and `TrainRef`s from the trains' JSON Schemas. datamodel-code-generator writes the models."""
+"""Writes models and references from the JSON Schemas of trains and signals, with datamodel-code-generator."""
 
 import ast
 import itertools
@@ -18,7 +18,18 @@ _HEADER = (
     '"""The trains of a Shunter server, written by `shunterctl generate`. Run that again rather than edit this."""'
 )
 _POINTER = "#/$defs/"
-_RESERVED = ("Any", "Annotated", "BaseModel", "ConfigDict", "Decimal", "Field", "Literal", "Model", "TrainRef")
+_RESERVED = (
+    "Any",
+    "Annotated",
+    "BaseModel",
+    "ConfigDict",
+    "Decimal",
+    "Field",
+    "Literal",
+    "Model",
+    "SignalRef",
+    "TrainRef",
+)
 _IGNORED = ("title", "examples", "contentMediaType", "contentSchema")
 # Any other format stays a string, for the server to check: its type would rewrite the value, or need another package.
 _FORMATS = ("date-time", "date", "time", "duration", "decimal", "password", "binary", "uuid", "uuid4")
@@ -29,7 +40,6 @@ _OPTIONS: dict[str, Any] = {
     "formatters": [codegen.Formatter.BUILTIN],
     "builtin_format_line_length": 120,
     "custom_file_header": _HEADER,
-    "additional_imports": ["shunter_client.TrainRef"],
     "untrusted_input": True,
     "allow_remote_refs": False,
     "skip_root_model": True,
@@ -57,17 +67,29 @@ def module_for(trains: Sequence[TrainInfo]) -> str:
         )
         for train in trains
     ]
+    # After every train, so that adding a signal renames none of the trains' models or references.
+    signals = [
+        (
+            train.name,
+            each.name,
+            _merge(definitions, each.payload_schema, _class_name(f"{each.name} payload"), is_input=True),
+        )
+        for train in trains
+        for each in train.signals
+    ]
     if not trains:
         return f"{_HEADER}\n"
-    models = str(codegen.generate({"$defs": definitions}, **_OPTIONS))
+    imports = ["shunter_client.TrainRef", *(["shunter_client.SignalRef"] if signals else [])]
+    models = str(codegen.generate({"$defs": definitions}, additional_imports=imports, **_OPTIONS))
     taken = {node.id for node in ast.walk(ast.parse(models)) if isinstance(node, ast.Name)} | set(definitions)
-    references = []
-    for train, (input, output) in zip(trains, types, strict=True):
-        name = _unused(_constant_name(train.name), taken, "_")
-        taken.add(name)
-        references.append(
-            f"{name}: TrainRef[{input}, {output}] = TrainRef({json.dumps(train.name)}, {input}, {output})"
-        )
+
+    def reference(label: str, kind: str, name: str, *models: str) -> str:
+        taken.add(constant := _unused(_constant_name(label), taken, "_"))
+        listed = ", ".join(models)
+        return f"{constant}: {kind}[{listed}] = {kind}({json.dumps(name)}, {listed})"
+
+    references = [reference(each.name, "TrainRef", each.name, *own) for each, own in zip(trains, types, strict=True)]
+    references += [reference(f"{train} {name}", "SignalRef", name, payload) for train, name, payload in signals]
     return "\n".join([models.rstrip(), "", "", *references, ""])
 
 

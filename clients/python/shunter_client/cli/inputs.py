@@ -12,7 +12,7 @@ from typing import Any
 
 import typer
 
-_AGE_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
+_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
 @contextmanager
@@ -43,7 +43,17 @@ def time(text: str) -> datetime:
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
+def duration(text: str) -> float:
+    """In seconds."""
+    text = text.strip()
+    number = text.rstrip("smhd")
+    try:
+        return float(number) * _UNITS[text.removeprefix(number)]
+    except (ValueError, KeyError):
+        raise typer.BadParameter("Write a number of seconds, or a duration such as 90s, 15m, 2h or 7d.") from None
+
+
 def time_or_age(text: str) -> datetime:
     if age := re.fullmatch(r"(\d{1,5})([smhd])", text.strip()):
-        return datetime.now(UTC) - timedelta(**{_AGE_UNITS[age[2]]: int(age[1])})
+        return datetime.now(UTC) - timedelta(seconds=duration(age[0]))
     return time(text)

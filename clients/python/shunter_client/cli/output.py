@@ -1,18 +1,21 @@
 """Prints tables for a terminal, tab-separated lines for a pipe and JSON for scripts."""
 
+import itertools
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeVar
 
+from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from shunter_client import Enqueued, Job, ShunterError
+from shunter_client import Enqueued, Job, JobError, Progress, ShunterError, TickError, WaitingFor
 
+T = TypeVar("T")
 _UNBROKEN = ("id", "state", "age", "field")
 _COLOURS = {"succeeded": "green", "failed": "red", "running": "cyan", "cancelled": "yellow"}
 
@@ -29,7 +32,8 @@ def print_json(value: object, *, indent: int | None = None) -> None:
 def result_json(result: Enqueued[Any] | ShunterError) -> dict[str, Any]:
     if isinstance(result, Enqueued):
         return {"id": result.id, "state": result.state}
-    return {"error": {**result.problem, "code": result.code, "detail": result.detail}}
+    pause = {} if result.retry_after is None else {"retry_after": result.retry_after}
+    return {"error": {**result.problem, "code": result.code, "detail": result.detail, **pause}}
 
 
 def note(text: str) -> None:
@@ -40,7 +44,27 @@ def complain(error: ShunterError, *, as_json: bool = False, about: str = "Error"
     if as_json:
         print(json.dumps(result_json(error)), file=sys.stderr)
     else:
-        note(f"{about}: {error}" + (f" Job: {error.job_id}" if error.job_id else ""))
+        pause = f" Try again in {error.retry_after:g} s." if error.retry_after else ""
+        note(f"{about}: {error}{pause}" + (f" Job: {error.job_id}" if error.job_id else ""))
+
+
+def confirm(text: str, document: object, *, as_json: bool) -> None:
+    """Reports a change that leaves nothing to show."""
+    if as_json:
+        print_json(document)
+    else:
+        print(printable(text))
+
+
+def listing(found: Iterator[T], limit: int, rows: Callable[[Iterable[T]], None], *, as_json: bool) -> None:
+    """Prints the first `limit` of a list, or all for 0, and says so if there are more."""
+    shown = itertools.islice(found, limit or None)
+    if as_json:
+        print_json(list(shown))
+    else:
+        rows(shown)
+    if next(found, None):
+        note(f"These are the first {limit}. Use --limit 0 for all.")
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, show_header: bool = True) -> None:
@@ -58,42 +82,67 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, show_head
 
 
 def job_list(jobs: Iterable[Job[Any]]) -> None:
-    when = _age if sys.stdout.isatty() else _cell  # an id and a whole time leave a terminal no room for the rest
-    table(
-        ["id", "train", "state", "age", "subject", "error"],
-        (
-            (job.id, job.train, job.state, when(job.created_at), job.subject_key, job.error and job.error.code)
-            for job in jobs
-        ),
-    )
+    # An id leaves a terminal no room for a whole time, or for a tenant that is only the principal again.
+    brief = sys.stdout.isatty()
+
+    def row(job: Job[Any]) -> Sequence[object]:
+        when = span((datetime.now(UTC) - job.created_at).total_seconds()) if brief else job.created_at
+        tenant = None if brief and job.tenant == job.principal else job.tenant
+        reason = _wait(job.waiting_for) if job.waiting_for else job.cancel_reason
+        return job.id, job.train, job.state, when, job.subject_key, job.error and job.error.code, tenant, reason
+
+    table(["id", "train", "state", "age", "subject", "error", "tenant", "reason"], map(row, jobs))
 
 
-def job_details(job: Job[Any]) -> None:
-    rows: list[tuple[str, object]] = []
-    for name, value in job:
-        if name in ("input", "output") and value is not None:
-            rows.append((name, json.dumps(value, ensure_ascii=False)))
-        elif name == "error" and job.error:
-            rows.append((name, f"{job.error.code}: {job.error.message}"))
-            rows.extend(("", line) for line in (job.error.traceback or "").splitlines())
-        elif name == "progress" and job.progress:
-            rows.append((name, f"{job.progress.done} of {job.progress.total or '?'}"))
-        elif name == "attempts":
-            rows.extend((f"attempt {each.attempt}", f"{each.outcome} on {each.host}") for each in job.attempts)
-        elif name == "junctions":
-            rows.extend(("junction", f"{each.name}: {each.state}") for each in job.junctions)
-        elif value is not None and value is not False:
-            rows.append((name, value))
-    table(["field", "value"], rows, show_header=False)
+def details(record: BaseModel, *, as_json: bool) -> None:
+    """A job or a schedule, with a row for each field that has something to say."""
+    if as_json:
+        print_json(record)
+    else:
+        table(["field", "value"], (row for name, value in record for row in _rows(name, value)), show_header=False)
 
 
-def _age(moment: datetime) -> str:
-    seconds = max(0, int((datetime.now(UTC) - moment).total_seconds()))
-    size, unit = next(each for each in ((86_400, "d"), (3600, "h"), (60, "m"), (1, "s")) if max(seconds, 1) >= each[0])
-    return f"{seconds // size}{unit}"
+def _rows(name: str, value: Any) -> Iterator[tuple[str, object]]:
+    if value is None:
+        return
+    if name in ("input", "output"):
+        yield name, json.dumps(value, ensure_ascii=False)
+    elif isinstance(value, JobError | TickError):
+        yield name, f"{value.code}: {value.message}"
+        if isinstance(value, JobError) and value.traceback:
+            yield from (("", line) for line in value.traceback.splitlines())
+    elif isinstance(value, Progress):
+        yield name, f"{value.done} of {value.total or '?'}"
+    elif isinstance(value, WaitingFor):
+        yield name, _wait(value) + (f", until {_cell(value.until)}" if value.until else "")
+    elif name == "children":
+        yield name, ", ".join(f"{count:,} {state}" for state, count in value.items() if count) or "none"
+    elif name == "attempts":
+        yield from ((f"attempt {each.attempt}", f"{each.outcome} on {each.host}") for each in value)
+    elif name == "junctions":
+        yield from (("junction", f"{each.name}: {each.state}") for each in value)
+    elif value is not False:
+        yield name, value
+
+
+def _wait(wait: WaitingFor) -> str:
+    return wait.kind if wait.name in (None, wait.kind) else f"{wait.kind} {wait.name}"
+
+
+def activity(paused: bool) -> str:
+    return "paused" if paused else "active"
+
+
+def span(seconds: float) -> str:
+    """Rounded down to its largest unit."""
+    whole = max(0, int(seconds))
+    size, unit = next(each for each in ((86_400, "d"), (3600, "h"), (60, "m"), (1, "s")) if max(whole, 1) >= each[0])
+    return f"{whole // size}{unit}"
 
 
 def _cell(value: object) -> str:
     if isinstance(value, datetime):
         return value.isoformat(timespec="seconds").replace("+00:00", "Z")
+    if isinstance(value, float):
+        return str(value).removesuffix(".0")
     return "" if value is None else printable(str(value))

@@ -38,6 +38,9 @@ def exit_for(error: errors.ShunterError) -> Exit:
     return next((code for kind, code in _EXITS if isinstance(error, kind)), Exit.SERVER)
 
 
+Limit = Annotated[int, typer.Option(min=0, help="How many at most; 0 for all.")]
+
+
 @dataclass(frozen=True)
 class Session:
     client: Client

@@ -1,4 +1,4 @@
-"""The commands that make jobs."""
+"""The commands that make jobs or send them a payload."""
 
 import sys
 from collections import deque
@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated
+from uuid import UUID
 
 import typer
 from rich.console import Console
@@ -16,6 +17,7 @@ from shunter_client.cli import inputs, output
 from shunter_client.cli.session import Exit, Session, exit_for
 from shunter_client.items import Options
 
+JobId = Annotated[UUID, typer.Argument(metavar="ID", parser=lambda text: UUID(text.strip()), help="The job's id.")]
 Train = Annotated[str, typer.Argument(help="The train's name.")]
 Input = Annotated[str | None, typer.Argument(help="The input as JSON. Without it, --file or stdin is read.")]
 File = Annotated[
@@ -35,14 +37,25 @@ def enqueue(
         bool, typer.Option("--lines", help="One job for each line. Implied by .jsonl or .ndjson.")
     ] = False,
     priority: Annotated[int | None, typer.Option(help="0 to 31, higher first.")] = None,
-    delay: Annotated[float | None, typer.Option(help="Start no sooner than this many seconds from now.")] = None,
+    delay: Annotated[
+        float | None,
+        typer.Option(parser=inputs.duration, metavar="DURATION", help="Start no sooner than this long from now."),
+    ] = None,
     scheduled_at: Annotated[
         datetime | None, typer.Option(parser=inputs.time, metavar="TIME", help="Start no sooner than this.")
+    ] = None,
+    expires_in: Annotated[
+        float | None,
+        typer.Option(
+            parser=inputs.duration,
+            metavar="DURATION",
+            help="Cancel it if it has not started this long after it fell due.",
+        ),
     ] = None,
     idempotency_key: Key = None,
 ) -> None:
     """Queue a job and print its id, or queue a job for each line of JSON Lines."""
-    options = Options(priority=priority, delay=delay, scheduled_at=scheduled_at)
+    options = Options(priority=priority, delay=delay, scheduled_at=scheduled_at, expires_in=expires_in)
     with inputs.opened(input, file) as text:
         if lines or (file and file.suffix.lower() in (".jsonl", ".ndjson")):
             _enqueue_lines(session, train, text, _count_lines(file), idempotency_key, options)
@@ -66,6 +79,22 @@ def run(
     with inputs.opened(input, file) as text:
         result = session.client.run(train, RawJson(text.read()), idempotency_key=idempotency_key, timeout=timeout)
     output.print_json(result, indent=None if session.json else 2)
+
+
+def signal(
+    session: Session,
+    id: JobId,
+    name: Annotated[str, typer.Argument(help="The signal's name.")],
+    payload: Annotated[str | None, typer.Argument(help="As JSON. Without it, --file or stdin is read.")] = None,
+    file: File = None,
+    idempotency_key: Annotated[
+        str | None, typer.Option(help="Repeating the command with this key sends no second signal.")
+    ] = None,
+) -> None:
+    """Send a job a signal. It is kept until the job waits for it."""
+    with inputs.opened(payload, file) as text:
+        session.client.signal(id, name, RawJson(text.read()), idempotency_key=idempotency_key)
+    output.confirm(f"Sent {name} to {id}.", {"id": id, "signal": name}, as_json=session.json)
 
 
 def _count_lines(file: Path | None) -> int | None:
