@@ -83,7 +83,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(answer.body)
 
-    do_GET = do_POST = relay
+    do_GET = do_POST = do_PUT = do_DELETE = relay
 
     def ask_upstream(self, body):
         upstream = http.client.HTTPConnection(self.server.upstream, timeout=60)

@@ -41,6 +41,15 @@ ANSWERS = {
     "POST /v1/schedules/{name}/pause": models.Schedule,
     "POST /v1/schedules/{name}/resume": models.Schedule,
     "POST /v1/schedules/{name}/trigger": Accepted,
+    "GET /v1/tenants": models.Page[models.Tenant],
+    "PUT /v1/tenants/{name}": models.TenantSettings,
+    "GET /v1/trains/{name}/schedules": models.Page[models.CallerSchedule],
+    "PUT /v1/trains/{name}/schedules/{id}": models.CallerSchedule,
+    "GET /v1/trains/{name}/schedules/{id}": models.CallerSchedule,
+    "POST /v1/trains/{name}/schedules/{id}/pause": models.CallerSchedule,
+    "POST /v1/trains/{name}/schedules/{id}/resume": models.CallerSchedule,
+    "GET /v1/schedules/owned": models.Page[models.CallerSchedule],
+    "DELETE /v1/schedules/owned": models.Deleted,
 }
 
 
@@ -112,6 +121,15 @@ def test_every_route_is_reached_by_a_method(connect, relay, server, tag):
     client.pause_schedule("rarely")
     client.resume_schedule("rarely")
     client.trigger_schedule("rarely")
+    client.signal(client.enqueue("orders.approve", {}), "approved", {"note": ""})
+    client.set_tenant(tag, weight=1)
+    list(client.list_tenants())
+    owner = client.put_schedule("ping", tag, every=3600).principal
+    for call in (client.get_schedule, client.pause_schedule, client.resume_schedule, client.delete_schedule):
+        call("ping", tag)
+    list(client.list_owned_schedules("ping"))
+    list(client.list_owned_schedules())
+    client.delete_owned_schedules(owner)
     assert "/v1/trains/echo/enqueue" in client.get_openapi()["paths"]
 
     asked = "\n".join(f"{seen.method} {seen.path}" for seen in relay.seen)

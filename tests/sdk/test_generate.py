@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError, create_model
 from typer.testing import CliRunner
 
-from shunter_client import Client, TrainInfo, TrainRef
+from shunter_client import Client, SignalInfo, TrainInfo, TrainRef
 from shunter_client.cli.commands import app
 from shunter_client.cli.generating import module_for
 from tests.sdk import checkers
@@ -20,6 +20,9 @@ def usage() -> None:
     assert_type(Client().run(ORDERS_TOTAL, Order(prices=[Decimal(1)])).amount, str)
     assert_type(Client().run(COUNT, Note()), int)
     Client().run(ORDERS_TOTAL, Note())  # rejected
+    Client().signal("", ORDERS_APPROVE_APPROVED, Approval(note=""))
+    Client().signal("", PAYMENTS_COLLECT_CLOSED)
+    Client().signal("", ORDERS_APPROVE_APPROVED, Note())  # rejected
     Order(price=[1])  # rejected
 """
 
@@ -63,6 +66,22 @@ def test_generated_models_carry_an_input_unchanged(generated, load, server):
     assert "memo" not in receipt.fields_set
     with pytest.raises(ValidationError, match="tags"):
         trains.Note(tags="misspelt")
+
+
+def test_generated_signals_reach_their_train(generated, load, server):
+    trains = load(generated)
+    with Client(server.url, server.key) as client:
+        job = client.enqueue(trains.ORDERS_APPROVE, trains.Note())
+        client.signal(job, trains.ORDERS_APPROVE_APPROVED, trains.Approval(note="Fine"))
+        assert client.wait(job, timeout=30).result() == "Fine"
+
+
+def test_a_signal_takes_no_name_from_a_train_or_its_model(load):
+    first, second = train("a", create_model("Go")), train("a.b", create_model("Order", id=int))
+    first.signals = [SignalInfo(name="b", payload_schema=create_model("Order", note=str).model_json_schema())]
+    module = load(module_for([first, second]))
+    assert (module.A_B.name, module.A_B.input) == ("a.b", module.Order)
+    assert module.A_B_2.payload(note="x").note == "x"
 
 
 @pytest.mark.slow

@@ -14,6 +14,7 @@ from shunter_client import Client
 from shunter_client.cli.commands import app
 from tests.sdk.relay import Answer
 from tests.support.postgres import free_port
+from tests.support.waiting import wait_for
 
 SHUNTERCTL = Path(sys.executable).with_name("shunterctl")
 
@@ -130,6 +131,61 @@ def test_jobs_are_changed_by_filter_after_a_dry_run(sdk, tag):
     assert json.loads(ctl("requeue", "--subject-key", tag, "--state", "cancelled", "--json").stdout)["changed"] == 2
 
 
+def test_a_waiting_job_says_what_for_and_is_sent_its_signal(sdk, tag):
+    job = sdk.enqueue("orders.approve", {"data": 2})
+    wait_for(lambda: sdk.get_job(job).waiting_for)
+    assert "\nwaiting_for\tsignal approved, until 2" in ctl("show", job.id).stdout
+    assert ctl("jobs", "--train", "orders.approve", "--limit", 1).stdout.endswith("\tsignal approved\n")
+    ctl("signal", job.id, "refused", exits=5)
+    for _ in range(2):
+        ctl("signal", job.id, "approved", '{"note": "Fine,"}', "--idempotency-key", tag)
+    ctl("signal", job.id, "approved", stdin='{"note": "Zoë"}\r\n'.encode("utf-16"))
+    assert 'output\t"Fine, Zoë"' in ctl("wait", job.id, "--timeout", 30).stdout.splitlines()
+
+
+def test_a_parent_shows_its_children_and_a_failed_job_is_resumed(sdk, tag):
+    shown = ctl("wait", sdk.enqueue("parent", {}).id, "--timeout", 30, exits=1).stdout
+    assert "children\t1 succeeded, 1 failed" in shown.splitlines()
+    assert "error\tchild_failed: " in shown
+    failed = sdk.wait(sdk.enqueue("stumble", {"tag": tag}), 30)
+    successor = json.loads(ctl("requeue", failed.id, "--resume", "--json").stdout)["id"]
+    assert sdk.wait(successor, 30).result() == 1
+
+
+def test_a_tenant_is_paused_filled_listed_and_resumed(tag):
+    assert ctl("tenant", tag, "--pause", "--weight", 2).stdout == f"{tag} is paused, with weight 2.\n"
+    note = json.dumps({"tag": tag})
+    brief = ctl("enqueue", "shops.sync", note, "--expires-in", "0.001s").stdout
+    ctl("tenant", tag, "--resume")
+    assert "cancel_reason\texpired" in ctl("wait", brief, "--timeout", 30, exits=1).stdout.splitlines()
+    assert ctl("jobs", "--tenant", tag).stdout.endswith(f"\t{tag}\texpired\n")
+
+    ctl("tenant", tag, "--pause")
+    ctl("enqueue", "shops.sync", "--lines", "--expires-in", "2h", stdin=f"{note}\n" * 3)
+    assert "Try again in" in ctl("enqueue", "shops.sync", note, exits=3).stderr
+    assert json.loads(ctl("enqueue", "shops.sync", note, "--json", exits=3).stderr)["error"]["retry_after"] > 0
+    assert f"{tag}\tpaused\t2\t3\t0\t" in ctl("tenants", "--limit", 0).stdout
+    assert ctl("cancel", "--tenant", tag, "--state", "queued").stdout == "3 matched, 3 changed.\n"
+
+
+def test_schedules_are_put_listed_paused_and_deleted():
+    as_bob, bobs = ("--api-key", "bob-key"), ("--principal", "api_key:bob")
+    put = ctl(*as_bob, "schedule", "put", "echo", "leap", '{"tag": "a"}', "--cron", "0 9 29 2 *", "--tz", "Asia/Tokyo")
+    assert "tz\tAsia/Tokyo" in put.stdout.splitlines()
+    assert (
+        json.loads(ctl("schedule", "put", "ping", "often", "--every", "2h", "--json", *as_bob).stdout)["every"] == 7200
+    )
+    ctl("schedule", "pause", "echo", "leap", *bobs)
+    assert [line.split("\t")[:4] for line in sorted(ctl("schedule", "list", *as_bob).stdout.splitlines())] == [
+        ["echo", "leap", "paused", "0 9 29 2 * Asia/Tokyo"],
+        ["ping", "often", "active", "every 7200s"],
+    ]
+    ctl("schedule", "resume", "echo", "leap", *as_bob)
+    assert not json.loads(ctl("schedule", "show", "echo", "leap", "--json", *bobs).stdout)["paused"]
+    assert ctl("schedule", "delete", "echo", "leap", *as_bob).stdout == "1 deleted.\n"
+    assert json.loads(ctl("schedule", "delete-all", "--json", *bobs).stdout) == {"deleted": 1}
+
+
 @pytest.mark.parametrize(
     ("arguments", "code"),
     [
@@ -140,6 +196,14 @@ def test_jobs_are_changed_by_filter_after_a_dry_run(sdk, tag):
         (["jobs", "--since", "yesterday"], 2),
         (["trains", "--url", "no-scheme"], 2),
         (["run", "echo", "--file", "missing.json"], 2),
+        (["enqueue", "echo", "--expires-in", "soon"], 2),
+        (["enqueue", "echo", "--delay", "5ms"], 2),
+        (["tenant", "shop-7"], 2),
+        (["schedule", "put", "ping", "a"], 2),
+        (["schedule", "delete-all"], 2),
+        (["schedule", "put", "ping", "a", "--cron", "often"], 3),
+        (["tenants", "--api-key", "alice-key"], 4),
+        (["schedule", "show", "ping", "none"], 5),
         (["enqueue", "echo", "{tag: 1}"], 3),
         (["run", "hooked"], 3),
         (["trains", "--api-key", "wrong"], 4),

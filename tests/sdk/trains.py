@@ -2,14 +2,14 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from datetime import datetime
+from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any, Literal
 from uuid import UUID, uuid4
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr
 
-from shunter import App, QueueContext, Refused, RunContext, Train
+from shunter import App, Debounce, QueueContext, Refused, RunContext, Signal, Train
 
 app = App()
 gates = defaultdict(asyncio.Event)
@@ -139,6 +139,53 @@ class Hooked(Train[Note, None]):
     async def run(self, input: Note, ctx: RunContext) -> None:
         if input.data == "fail":
             raise Refused("No.")
+
+
+class Approval(BaseModel):
+    note: str
+
+
+approved, paid, closed = Signal("approved", Approval), Signal("paid", Payment), Signal("closed")
+
+
+@app.train("orders.approve", signals=[approved])
+async def approve(input: Note, ctx: RunContext) -> str:
+    """Waits for as many approvals as `data` says."""
+    received = [await ctx.wait_for(approved, timeout=timedelta(days=3)) for _ in range(input.data or 1)]
+    return " ".join(each.payload.note for each in received)
+
+
+@app.train("payments.collect", signals=[paid, closed])
+async def collect(ctx: RunContext) -> str:
+    payment = await ctx.wait_for(paid)
+    await ctx.wait_for(closed)
+    return describe(payment.payload)
+
+
+@app.train("parent")
+async def parent(input: Note, ctx: RunContext) -> None:
+    await ctx.call(echo, input)
+    await ctx.call(fail, Note(data="politely"))
+
+
+@app.train("stumble")
+async def stumble(input: Note, ctx: RunContext) -> int:
+    """Fails after its first step, once for each tag. Gives how often that step has run."""
+    await ctx.junction("first", runs.update, [input.tag])
+    if not gates[input.tag].is_set():
+        gates[input.tag].set()
+        raise Refused("Not yet.")
+    return runs[input.tag]
+
+
+@app.train("shops.sync", tenant=lambda input: input.tag, tenant_max_queued=3)
+async def sync(input: Note) -> None:
+    pass
+
+
+@app.train("debounced", debounce=Debounce(key=lambda input: input.tag, wait=3600, longest=7200))
+async def debounced(input: Note) -> None:
+    pass
 
 
 app.schedule("yearly", "echo", Note(tag="yearly"), cron="0 0 1 1 *")

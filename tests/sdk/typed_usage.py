@@ -1,10 +1,22 @@
 """Read by mypy and pyright, never run. Both must reject each line that is marked, and no other."""
 
+from datetime import timedelta
 from typing import Any, assert_type
 
 from pydantic import BaseModel
 
-from shunter_client import AsyncClient, Client, Enqueued, Item, Job, TrainRef
+from shunter_client import (
+    AsyncClient,
+    CallerSchedule,
+    Client,
+    Enqueued,
+    Item,
+    Job,
+    Schedule,
+    SignalRef,
+    Tenant,
+    TrainRef,
+)
 
 
 class Order(BaseModel):
@@ -18,6 +30,8 @@ class Total(BaseModel):
 TOTAL = TrainRef("orders.total", Order, Total)
 PARTS = TrainRef("orders.parts", Order, list[Total] | None)
 COUNT = TrainRef("orders.count", None, int)
+PAID = SignalRef("paid", Total)
+CLOSED = SignalRef("closed", None)
 
 
 def blocking(client: Client, order: Order, total: Total, mixed: list[Order | Item[Order]]) -> None:
@@ -66,6 +80,36 @@ async def without_input(client: Client, other: AsyncClient, order: Order) -> Non
     client.run(TOTAL)  # rejected
     client.enqueue(TOTAL)  # rejected
     await other.run_now(TOTAL)  # rejected
+
+
+async def signals(client: Client, other: AsyncClient, order: Order, total: Total) -> None:
+    job = client.enqueue(TOTAL, order, expires_in=timedelta(minutes=5))
+    client.signal(job, PAID, total)
+    client.signal(job.id, CLOSED)
+    client.signal(job, "paid", {"cents": 1}, idempotency_key="paid-1")
+    await other.signal(job, PAID, total)
+    await other.signal(job, "closed")
+    if children := client.requeue(job, resume=True).children:
+        assert_type(children["failed"], int)
+
+    client.signal(job, PAID, order)  # rejected
+    client.signal(job, PAID)  # rejected
+    client.signal(job, CLOSED, total)  # rejected
+    await other.signal(job, PAID, order)  # rejected
+
+
+async def schedules_and_tenants(client: Client, other: AsyncClient, order: Order, total: Total) -> None:
+    assert_type(client.put_schedule(TOTAL, "weekly", order, cron="0 9 * * mon", tz="Europe/Oslo"), CallerSchedule)
+    assert_type(await other.put_schedule(COUNT, "hourly", every=timedelta(hours=1)), CallerSchedule)
+    assert_type(client.pause_schedule(TOTAL, "weekly", principal="api_key:billing"), CallerSchedule)
+    assert_type(await other.resume_schedule("nightly"), Schedule)
+    assert_type(await anext(other.list_owned_schedules(TOTAL)), CallerSchedule)
+    assert_type(next(client.list_tenants()), Tenant)
+
+    client.put_schedule(TOTAL, "weekly", total, every=60)  # rejected
+    await other.put_schedule(TOTAL, "weekly", every=60)  # rejected
+    client.pause_schedule(TOTAL)  # rejected
+    client.set_tenant("shop-7", weight="high")  # rejected
 
 
 async def concurrent(client: AsyncClient, order: Order, total: Total) -> None:
