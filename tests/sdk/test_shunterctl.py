@@ -192,6 +192,8 @@ def test_schedules_are_put_listed_paused_and_deleted():
         (["run", "fail"], 1),
         (["cancel"], 2),
         (["cancel", "00000000-0000-0000-0000-000000000000", "--dry-run"], 2),
+        (["cancel", "00000000-0000-0000-0000-000000000000", "--resume"], 2),
+        (["requeue", "--train", "echo", "--resume"], 2),
         (["show", "12"], 2),
         (["jobs", "--since", "yesterday"], 2),
         (["trains", "--url", "no-scheme"], 2),

@@ -196,8 +196,10 @@ class TenantSettings(BaseModel):
 
 class Tenant(TenantSettings):
     depth: int
+    """Its jobs that have not ended and are not running."""
     running: int
-    oldest_wait: float | None = None
+    oldest_wait: float
+    """Seconds since the first of those fell due."""
 
 
 class Schedule(BaseModel):

@@ -173,7 +173,7 @@ def resume_train(api: Exchange, train: str | TrainRef[Any, Any]) -> Call[TrainSt
 
 
 def list_tenants(api: Exchange, *, page_size: int = 100) -> Iterator[Call[list[Tenant]]]:
-    """For operators: the tenants, deepest first. A page is fetched only when the iteration reaches it."""
+    """For operators: the tenants that have work or settings, deepest first. Pages are fetched lazily."""
     return api.pages("/v1/tenants", {"limit": page_size}, models.Page[Tenant])
 
 

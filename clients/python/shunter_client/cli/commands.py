@@ -1,5 +1,7 @@
 """The commands of `shunterctl`, and those among them that read or change jobs."""
 
+import functools
+import inspect
 import sys
 from collections.abc import Callable
 from datetime import datetime
@@ -97,18 +99,28 @@ def _action(name: str, summary: str) -> Callable[..., None]:
         since: Time = None,
         until: Time = None,
         dry_run: Annotated[bool, typer.Option("--dry-run", help="Count what a filter matches, and stop.")] = False,
+        resume: Annotated[
+            bool, typer.Option("--resume", help="Keep a failed job's steps, waits and children.")
+        ] = False,
     ) -> None:
         filter = _filter(train, state, subject_key, tenant, parent_id, error_code, since, until)
         if bool(ids) == bool(filter):
             raise typer.BadParameter("Give either job ids or at least one filter.")
         if ids and dry_run:
             raise typer.BadParameter("--dry-run goes with a filter, not with job ids.")
-        if ids:
+        if resume and not ids:
+            raise typer.BadParameter("--resume goes with job ids, not with a filter.")
+        if ids and resume:
+            _act_on_each(session, functools.partial(session.client.requeue, resume=True), ids)
+        elif ids:
             _act_on_each(session, getattr(session.client, name), ids)
         else:
             _report(session, getattr(session.client, f"{name}_jobs")(dry_run=dry_run, **filter))
 
     act.__name__, act.__doc__ = name, f"{summary} Give ids or, as an operator, a filter."
+    if name != "requeue":  # the only one that offers --resume
+        parameters = [each for each in inspect.signature(act).parameters.values() if each.name != "resume"]
+        act.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     return act
 
 

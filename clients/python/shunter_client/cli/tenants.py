@@ -33,7 +33,7 @@ def tenant(
 
 def _tenant_list(found: Iterable[Tenant]) -> None:
     def row(each: Tenant) -> Sequence[object]:
-        waited = output.span(each.oldest_wait) if each.oldest_wait and sys.stdout.isatty() else each.oldest_wait
+        waited = output.span(each.oldest_wait) if sys.stdout.isatty() else each.oldest_wait
         return each.name, output.activity(each.paused), each.weight, each.depth, each.running, waited
 
     output.table(["name", "state", "weight", "depth", "running", "oldest wait"], map(row, found))
