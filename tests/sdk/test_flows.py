@@ -66,9 +66,11 @@ def test_a_signal_that_is_refused_raises_the_class_of_its_cause(client, connect)
 def test_a_parent_counts_its_children_and_raises_child_failed(client):
     parent = client.wait(client.enqueue("parent", {}), timeout=30)
     assert {state: count for state, count in parent.children.items() if count} == {"succeeded": 1, "failed": 1}
-    with pytest.raises(errors.ChildFailed) as caught:
+    with pytest.raises(errors.TrainFailed) as caught:
         parent.result()
-    assert isinstance(caught.value, errors.JobFailed)
+    assert isinstance(caught.value, errors.ChildFailed)
+    with pytest.raises(errors.TrainFailed, match="Not today"):
+        client.run("parent", {})
     assert parent.id in [job.id for job in client.list_jobs(error_code="child_failed")]
 
 

@@ -208,7 +208,9 @@ class WorkerLost(JobFailed):
     code = "worker_lost"
 
 
-class ChildFailed(JobFailed):
+class ChildFailed(TrainFailed):
+    """The train did not catch the failure of a child that it waited for."""
+
     code = "child_failed"
 
 
