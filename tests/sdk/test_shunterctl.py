@@ -136,6 +136,7 @@ def test_a_waiting_job_says_what_for_and_is_sent_its_signal(sdk, tag):
     wait_for(lambda: sdk.get_job(job).waiting_for)
     assert "\nwaiting_for\tsignal approved, until 2" in ctl("show", job.id).stdout
     assert ctl("jobs", "--train", "orders.approve", "--limit", 1).stdout.endswith("\tsignal approved\n")
+    assert "signal approved" in on_a_terminal("jobs", "--train", "orders.approve", "--limit", "1")
     ctl("signal", job.id, "refused", exits=5)
     for _ in range(2):
         ctl("signal", job.id, "approved", '{"note": "Fine,"}', "--idempotency-key", tag)

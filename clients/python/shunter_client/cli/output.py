@@ -16,7 +16,7 @@ from rich.text import Text
 from shunter_client import Enqueued, Job, JobError, Progress, ShunterError, TickError, WaitingFor
 
 T = TypeVar("T")
-_UNBROKEN = ("id", "state", "age", "field")
+_UNBROKEN = ("id", "state", "age", "field", "next")
 _COLOURS = {"succeeded": "green", "failed": "red", "running": "cyan", "cancelled": "yellow"}
 
 
@@ -82,16 +82,17 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, show_head
 
 
 def job_list(jobs: Iterable[Job[Any]]) -> None:
-    # An id leaves a terminal no room for a whole time, or for a tenant that is only the principal again.
-    brief = sys.stdout.isatty()
+    table(["id", "train", "state", "age", "subject", "reason"], map(_job_row, jobs))
 
-    def row(job: Job[Any]) -> Sequence[object]:
-        when = span((datetime.now(UTC) - job.created_at).total_seconds()) if brief else job.created_at
-        tenant = None if brief and job.tenant == job.principal else job.tenant
-        reason = _wait(job.waiting_for) if job.waiting_for else job.cancel_reason
-        return job.id, job.train, job.state, when, job.subject_key, job.error and job.error.code, tenant, reason
 
-    table(["id", "train", "state", "age", "subject", "error", "tenant", "reason"], map(row, jobs))
+def _job_row(job: Job[Any]) -> Sequence[object]:
+    error = job.error and job.error.code
+    reason = _wait(job.waiting_for) if job.waiting_for else job.cancel_reason
+    if not sys.stdout.isatty():
+        return job.id, job.train, job.state, job.created_at, job.subject_key, error, job.tenant, reason
+    # An id leaves a terminal no room for a whole time, or for more columns.
+    age = span((datetime.now(UTC) - job.created_at).total_seconds())
+    return job.id, job.train, job.state, age, job.subject_key, reason or error
 
 
 def details(record: BaseModel, *, as_json: bool) -> None:
