@@ -156,7 +156,7 @@ def test_a_parent_shows_its_children_and_a_failed_job_is_resumed(sdk, tag):
 def test_a_tenant_is_paused_filled_listed_and_resumed(tag):
     assert ctl("tenant", tag, "--pause", "--weight", 2).stdout == f"{tag} is paused, with weight 2.\n"
     note = json.dumps({"tag": tag})
-    brief = ctl("enqueue", "shops.sync", note, "--expires-in", "0.001s").stdout
+    brief = ctl("enqueue", "shops.sync", note, "--expires-in", "0.000001s").stdout
     ctl("tenant", tag, "--resume")
     assert "cancel_reason\texpired" in ctl("wait", brief, "--timeout", 30, exits=1).stdout.splitlines()
     assert ctl("jobs", "--tenant", tag).stdout.endswith(f"\t{tag}\texpired\n")

@@ -32,7 +32,7 @@ def test_a_full_queue_is_raised_with_its_pause_and_not_retried(connect, relay, t
 async def test_combined_enqueues_each_keep_their_expiry_and_their_refusal(server, relay, tag):
     async with AsyncClient(relay.url, server.operator_key) as client:
         await client.set_tenant(tag, paused=True)
-        lives = [timedelta(milliseconds=1), 0.001, timedelta(hours=1), None]
+        lives = [timedelta(microseconds=1), 1e-6, timedelta(hours=1), None]
         calls = [client.enqueue("shops.sync", {"tag": tag}, expires_in=life) for life in lives]
         *jobs, refusal = await asyncio.gather(*calls, return_exceptions=True)
         assert [seen.action for seen in relay.seen[1:]] == ["enqueue-batch"]
@@ -43,7 +43,7 @@ async def test_combined_enqueues_each_keep_their_expiry_and_their_refusal(server
 
 
 def test_a_job_expires_by_the_option_of_its_call_or_its_item(operator, tag):
-    note, brief = {"tag": tag}, timedelta(milliseconds=1)
+    note, brief = {"tag": tag}, timedelta(microseconds=1)
     operator.set_tenant(tag, paused=True)
     alone = operator.enqueue("shops.sync", note, expires_in=brief)
     many = operator.enqueue_many("shops.sync", [note, Item(note, expires_in=timedelta(hours=1))], expires_in=brief)
