@@ -12,6 +12,7 @@ from shunter.worker.end_rate import EndRate, Horizon
 
 _LARGEST_CLAIM = 500
 _CLAIMED_IN_ONE_GO = 16
+_FEWEST_WHILE_AHEAD = 4  # so that a newcomer's job is claimed at once, and can pass those that were claimed ahead
 _LONGEST_WAIT = 0.1  # and three horizons, after which a job that was claimed ahead goes back to the queue
 _FIRST_TIME_ALONE = 10.0
 
@@ -66,7 +67,10 @@ class Slots:
         capacity = self.size + self._ahead
         # At most half at a time, so that the database and this process are both kept busy.
         largest = min(max((capacity + 1) // 2, _CLAIMED_IN_ONE_GO), _LARGEST_CLAIM)
-        return max(min(capacity - self.held + being_freed, largest), 0)
+        room = capacity - self.held + being_freed
+        if self._ahead and room > -_CLAIMED_IN_ONE_GO:
+            room = max(room, _FEWEST_WHILE_AHEAD)
+        return max(min(room, largest), 0)
 
     def wanted_for_processes(self) -> int:
         """Any more would wait here while another worker could run them, and keep slots from the other trains."""
