@@ -7,7 +7,7 @@ import pytest
 
 from shunter import Item
 from shunter.errors import InvalidRequest
-from tests.support.hooks import ALICE, add_note, do_nothing, drain, ended, flush_note, jobs, train
+from tests.support.hooks import OPERATOR, add_note, do_nothing, drain, ended, flush_note, jobs, train
 from tests.support.wire import problem
 
 
@@ -18,7 +18,7 @@ async def test_jobs_start_by_priority_then_age_with_run_now_ahead_of_all(make_ap
         await post("/v1/trains/plain/enqueue", json={"text": "low"})
         await post("/v1/trains/plain/enqueue?priority=31", json={"text": "top"})
         await post("/v1/trains/plain/enqueue-batch", json=[{"input": {"text": t}, "priority": 5} for t in "ab"])
-        await app.enqueue("plain", {"text": "c"}, priority=5, principal=ALICE)
+        await app.enqueue("plain", {"text": "c"}, priority=5, principal=OPERATOR)
         await post("/v1/trains/plain/run-now", json={"text": "now"})
         await drain(app)
     assert app.ran == ["now", "top", "a", "b", "c", "low"]
