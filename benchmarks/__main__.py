@@ -19,7 +19,7 @@ from benchmarks.harness.report import as_markdown, as_text
 from benchmarks.harness.rows import ROWS, Result, run_row
 from benchmarks.harness.systems import BARE, GRAPHILE, SYSTEMS
 from benchmarks.harness.trial import Session
-from benchmarks.rows import MAIN
+from benchmarks.rows import FLOWS_AND_TENANTS, MAIN
 from tests.support.postgres import server_binaries
 
 
@@ -38,6 +38,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("rows", nargs="*", metavar="ROW", help="default: all but the soak")
     add("--main", action="store_true", help=f"run these rows: {', '.join(MAIN)}")
+    add("--flows-and-tenants", action="store_true", help=f"run these rows: {', '.join(FLOWS_AND_TENANTS)}")
     add("--only", nargs="+", choices=SYSTEMS, default=SYSTEMS, metavar="SYSTEM", help=", ".join(SYSTEMS))
     add("--without", nargs="+", choices=SYSTEMS, default=[], metavar="SYSTEM", help="leave these out")
     add("--rounds", type=int, metavar="N", help="measurements behind each median (default: 3)")
@@ -85,6 +86,7 @@ def measure(arguments: argparse.Namespace) -> tuple[list[Result], str]:
     if BARE in systems and arguments.checkout != ROOT:  # it is written for this checkout's routines
         systems.remove(BARE)
     names = arguments.rows + (MAIN if arguments.main else [])
+    names += FLOWS_AND_TENANTS if arguments.flows_and_tenants else []
 
     results = []
     with postgres_server() as postgres, tempfile.TemporaryDirectory(prefix="shunter-bench-") as folder:

@@ -2,9 +2,11 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable
+from typing import cast
 
 from benchmarks.apps.memory import settle_memory
-from benchmarks.apps.queue import load_queue
+from benchmarks.apps.queue import Flows, load_queue
 from benchmarks.apps.tally import tally
 from benchmarks.apps.workload import order
 
@@ -33,15 +35,25 @@ async def work() -> None:
 
 async def enqueue_to_start(first: int, count: int) -> list[float]:
     """Seconds from calling `enqueue` to the job's first line, one job at a time beside an idle worker."""
-    queue, waits = load_queue(), []
+    queue = load_queue()
     settle_memory()
     async with queue.running(worker=True):
-        for number in range(first, first + count):
-            payload = order(number)
-            called_at = time.monotonic()
-            await queue.enqueue(payload)
-            while not tally().started_at[number]:
-                await asyncio.sleep(IDLE_SECONDS)
-            waits.append(tally().started_at[number] - called_at)
-            await asyncio.sleep(IDLE_SECONDS)
-    return waits
+        return [await _until_run(number, queue.enqueue(order(number))) for number in range(first, first + count)]
+
+
+async def signal_to_resume(first: int, count: int) -> list[float]:
+    """Seconds from sending a signal to the line after the wait for it, one job at a time beside an idle worker."""
+    queue, orders = cast(Flows, load_queue()), [order(number) for number in range(first, first + count)]
+    settle_memory()
+    async with queue.running(worker=True):
+        jobs = await queue.start_waiting(orders)
+        return [await _until_run(one.number, queue.signal(job, one)) for job, one in zip(jobs, orders, strict=True)]
+
+
+async def _until_run(number: int, call: Awaitable[object]) -> float:
+    called_at = time.monotonic()
+    await call
+    while not tally().started_at[number]:
+        await asyncio.sleep(IDLE_SECONDS)
+    await asyncio.sleep(IDLE_SECONDS)
+    return tally().started_at[number] - called_at

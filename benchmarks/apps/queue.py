@@ -24,6 +24,16 @@ class Queue(Protocol):
         """Commit many jobs, in order. This is never timed."""
 
 
+class Flows(Queue, Protocol):
+    """Also runs the trains `steps`, `parent` and `waiting`."""
+
+    async def start_waiting(self, orders: list[Order]) -> list[str]:
+        """Enqueue jobs, and return their ids once each waits for its signal."""
+
+    async def signal(self, job: str, order: Order) -> None:
+        """Commit a signal whose payload is the order."""
+
+
 def load_queue() -> Queue:
     """The system that this process was started for. No other is imported, so its memory is its own."""
     queue: Queue = import_module(os.environ["BENCH_ADAPTER"]).Adapter()

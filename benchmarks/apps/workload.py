@@ -7,6 +7,8 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 API_KEY = "benchmark-key-for-loopback-use-only-0123456789"
+STEPS = 10  # of a job that keeps each one's result
+TENANT_CONCURRENCY = 2
 
 DATABASE_URL = os.environ.get("BENCH_DATABASE_URL", "")
 TUNING: dict[str, Any] = json.loads(os.environ.get("BENCH_TUNING", "{}"))
@@ -15,7 +17,7 @@ CLAIMED_AT_MOST: int = SLOTS + TUNING.get("ahead", 0)
 
 
 class Order(BaseModel):
-    """About 200 bytes as JSON. `number` is unique in a database, and `customer` is the subject of a keyed job."""
+    """About 200 bytes as JSON. `number` is unique in a database, and `customer` is a job's subject or tenant."""
 
     number: int = Field(ge=0)
     customer: str

@@ -20,10 +20,18 @@ def add_ballast(trial: Trial, finished: int, waiting: int) -> None:
         copy_newest_job(trial, waiting - 1)
 
 
+def add_waiting_flows(trial: Trial, count: int) -> None:
+    """Jobs of the train `waiting` that have begun, and wait for a signal or its timeout."""
+    trial.fill(1, "waiting")
+    with trial.worker() as worker:
+        worker.wait_until(lambda: trial.count("shunter_queue WHERE wait_kind IS NOT NULL"), "the flow was waiting")
+    copy_newest_job(trial, count - 1)
+
+
 def copy_newest_job(trial: Trial, copies: int) -> None:
     """Copy the job that `trial.fill` made last, in whatever state it now is. All jobs so far become ballast.
 
-    Each copy has its own id, age, times and order number. It shares the original's train and subject.
+    Each copy has its own id, age, times and order number. It shares the original's train, tenant and subject.
     """
     database, number = trial.database, trial.expect(copies) - 1
     seq = database.value("SELECT max(seq) FROM shunter_jobs")
@@ -38,8 +46,9 @@ def copy_newest_job(trial: Trial, copies: int) -> None:
         job_input = f"convert_to(replace(convert_from(input, 'UTF8'), {old}, {new}), 'UTF8')"
 
     changed = {"seq": "seq + n", "rank": "rank + n", "id": job_id, "input": job_input}
-    for table in ("shunter_jobs", "shunter_queue", "shunter_outcomes"):
-        database.column(copying(database, table, changed, seq, counting))
+    for table in ("shunter_jobs", "shunter_queue", "shunter_outcomes", "shunter_steps"):
+        if database.columns_of(table):  # an older checkout lacks the last
+            database.column(copying(database, table, changed, seq, counting))
     if not trial.system.on_sqlite:
         database.column(f"SELECT setval(pg_get_serial_sequence('shunter_jobs', 'seq'), {seq + copies})")
     database.tidy()

@@ -1,7 +1,7 @@
 """What a row is, and running one."""
 
 import statistics
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -71,8 +71,13 @@ def also_with_slow_flush(measure: Measure) -> Measure:
     return measure
 
 
-def rows_of(measure: Callable[[Trial], Readings], *rows: tuple[str, str, str]) -> None:
-    """Register rows, each a name, a title and a unit, that share one measurement because it is slow to set up."""
+def rows_of(
+    measure: Callable[[Trial], Readings], *rows: tuple[str, str, str], at_most: Mapping[str, float] | None = None
+) -> None:
+    """Register rows, each a name, a title and a unit, that share one measurement because it is slow to set up.
+
+    `at_most` has the goals of those that have one, by name.
+    """
     measured: dict[str, list[Sequence[Reading]]] = {}
 
     def register(place: int, name: str, title: str, unit: str) -> None:
@@ -86,7 +91,7 @@ def rows_of(measure: Callable[[Trial], Readings], *rows: tuple[str, str, str]) -
             return list(figures)
 
         pick.__name__ = name
-        row(title, unit=unit)(pick)
+        row(title, unit=unit, at_most=(at_most or {}).get(name))(pick)
 
     for place, described in enumerate(rows):
         register(place, *described)

@@ -205,9 +205,13 @@ class Trial:
             for _ in self.rounds:
                 yield post_for(self.seconds)
 
-    def drain_rate(self) -> float:
-        """Start a worker. Jobs per second, from the first job's start until the last one's outcome is committed."""
+    def drain_rate(self, children: int = 0) -> float:
+        """Start a worker. Jobs per second, from the first job's start until the last one's outcome is committed.
+
+        `children` is how many more jobs those that are stored will enqueue.
+        """
         numbers, jobs = self._work()
+        jobs += children
         with self.worker() as worker:
             ended = self._wait_until_ended(worker, numbers, jobs)
         return jobs / (ended - min(self.tally.starts(numbers)))

@@ -18,11 +18,12 @@ from benchmarks.apps.workload import DATABASE_URL, TUNING, Order
 
 _READY, _RUNNING = 2, 5
 _IDLE_SECONDS = 0.05
+_FROM_THE_CLAIM = 5  # a verdict begins with the same fields as a claimed job
 # These names end in a digest. Those without one are an older release's.
 _ROUTINE = "SELECT proname, proargnames FROM pg_proc WHERE proname ~ ($1 || '_[0-9a-f]{8}$')"
 _FIELDS = """
     SELECT attname FROM pg_attribute JOIN pg_class ON pg_class.oid = attrelid
-    WHERE relname ~ 'shunter_new_job_[0-9a-f]{8}$' ORDER BY attnum"""
+    WHERE relname ~ ($1 || '_[0-9a-f]{8}$') ORDER BY attnum"""
 _GIVEN = ("verdicts", "claimant", "known", "slots", "takes_suspect", "arrivals")
 
 
@@ -59,8 +60,11 @@ class Adapter:
             arguments = (f"${_GIVEN.index(one) + 1}" if one in _GIVEN else "NULL" for one in parameters)
             self.exchange = f"CALL {name}({', '.join(arguments)})"
             self.insert = f"SELECT {await self.pool.fetchval(_ROUTINE, 'shunter_insert_jobs')}($1)"
-            self.blank_job = dict.fromkeys(row[0] for row in await self.pool.fetch(_FIELDS))
+            self.blank_job = dict.fromkeys(row[0] for row in await self.pool.fetch(_FIELDS, "shunter_new_job"))
             self.blank_job |= {"train": "plain", "priority": 0, "delay": 0.0, "origin": "enqueue", "stage": _READY}
+            verdict = dict.fromkeys(row[0] for row in await self.pool.fetch(_FIELDS, "shunter_verdict"))
+            verdict |= {"stage": _RUNNING, "action": "succeeded", "due_in": 0.0}
+            self.success = tuple(verdict.values())[_FROM_THE_CLAIM:]
             self.worker = worker
             for _ in range(size if worker and TUNING["polls"] else 0):
                 self.tasks.create_task(self._work())
@@ -103,4 +107,4 @@ class Adapter:
         jobs = [do_job(Order.model_validate_json(job["input"]).number) for job in claimed]
         for job in [asyncio.gather(*jobs)] if TUNING.get("fleet") else jobs:
             await job
-        return [(*job[:5], _RUNNING, "succeeded", None, None, None, None, None, None, 0.0) for job in claimed]
+        return [(*job[:_FROM_THE_CLAIM], *self.success) for job in claimed]

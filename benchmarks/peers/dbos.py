@@ -1,4 +1,4 @@
-"""DBOS on psycopg. A queue partition serializes workflows by key, and a workflow id is an idempotency key."""
+"""DBOS on psycopg. A queue partition limits workflows by key, and a workflow id is an idempotency key."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -10,9 +10,13 @@ from dbos import DBOS, DBOSClient, EnqueueOptions, WorkflowHandle
 from sqlalchemy import create_engine
 
 from benchmarks.apps.tally import tally
-from benchmarks.apps.workload import DATABASE_URL, SLOTS, TUNING, Order
+from benchmarks.apps.workload import DATABASE_URL, SLOTS, STEPS, TENANT_CONCURRENCY, TUNING, Order, order
 
 NAME = VERSION = "benchmark"
+PARTITION_CONCURRENCY = {"keyed": 1, "limited": TENANT_CONCURRENCY}
+THREE_DAYS = 3 * 86_400
+
+_waiting: set[int] = set()
 
 
 @DBOS.workflow(name="run")
@@ -20,8 +24,43 @@ def run(order: dict[str, Any]) -> None:
     tally().record(Order.model_validate(order).number)
 
 
-def options_for(queue: str) -> EnqueueOptions:
-    return {"workflow_name": "run", "queue_name": queue, "app_version": VERSION}
+@DBOS.step()
+def step(cents: int, place: int) -> int:
+    return cents + place
+
+
+@DBOS.workflow(name="steps")
+def steps(input: dict[str, Any]) -> None:
+    valid = Order.model_validate(input)
+    tally().record(valid.number)
+    for place in range(STEPS):
+        step(valid.cents, place)
+
+
+@DBOS.workflow(name="child")
+def child(input: dict[str, Any]) -> int:
+    tally().record(number := Order.model_validate(input).number)
+    return number
+
+
+@DBOS.workflow(name="parent")
+def parent(input: dict[str, Any]) -> None:
+    tally().record(own := Order.model_validate(input).number)
+    numbers = range(own + 1, own + 1 + TUNING["children"])
+    children = [DBOS.enqueue_workflow("plain", child, order(number).model_dump()) for number in numbers]
+    assert [one.get_result(polling_interval_sec=TUNING["result_poll_seconds"]) for one in children] == list(numbers)
+
+
+@DBOS.workflow(name="waiting")
+def waiting(input: dict[str, Any]) -> None:
+    _waiting.add(Order.model_validate(input).number)
+    tally().record(Order.model_validate(DBOS.recv("approved", THREE_DAYS)).number)
+
+
+def options_for(train: str) -> EnqueueOptions:
+    workflow = train if train in ("steps", "parent", "waiting") else "run"
+    queue = train if train in PARTITION_CONCURRENCY else "plain"
+    return {"workflow_name": workflow, "queue_name": queue, "app_version": VERSION}
 
 
 class Adapter:
@@ -61,7 +100,7 @@ class Adapter:
         await DBOS.register_queue_async(
             queue,
             worker_concurrency=SLOTS,
-            partition_concurrency=1 if queue == "keyed" else None,
+            partition_concurrency=PARTITION_CONCURRENCY.get(queue),
             polling_interval_sec=TUNING["poll_seconds"],
         )
 
@@ -79,8 +118,23 @@ class Adapter:
 
     async def fill(self, train: str, orders: list[Order]) -> None:
         with self.engine.begin() as connection:
-            for order in orders:
+            for one in orders:
                 options = options_for(train)
-                if train == "keyed":
-                    options["queue_partition_key"] = order.customer
-                self.client.enqueue_in_transaction(connection, options, order.model_dump())
+                if train in PARTITION_CONCURRENCY:
+                    options["queue_partition_key"] = one.customer
+                self.client.enqueue_in_transaction(connection, options, one.model_dump())
+
+    async def start_waiting(self, orders: list[Order]) -> list[str]:
+        def enqueue(order: Order) -> str:
+            return self.client.enqueue(options_for("waiting"), order.model_dump()).get_workflow_id()
+
+        ids = [await asyncio.to_thread(enqueue, one) for one in orders]
+        while len(_waiting) < len(orders):
+            await asyncio.sleep(0.01)
+        await asyncio.sleep(0.5)  # `recv` writes its deadline before it waits
+        return ids
+
+    async def signal(self, job: str, order: Order) -> None:
+        await asyncio.get_running_loop().run_in_executor(
+            self.threads, self.client.send, job, order.model_dump(), "approved"
+        )

@@ -7,10 +7,12 @@ from benchmarks.rows import (
     executors,
     features,
     fleets,
+    flows,
     inputs,
     reading,
     sdk,
     soak,
+    tenants,
     workloads,
 )
 
@@ -21,8 +23,14 @@ MAIN = [
     *("fleet-12x4", "fleet-12x4-slow", "fleet-4x100", "fleet-4x100-slow"),
     *("threads", "processes", "drain-old-snapshot", "worker-memory"),
 ]
+# What `--flows-and-tenants` runs.
+FLOWS_AND_TENANTS = [
+    *("ten-junctions", "map-10k", "map-100k", "signal-latency", "drain-beside-flows"),
+    *("tenants-1k", "tenants-100k", "tenant-concurrency", "schedules-due", "schedules-due-wait"),
+]
 
 __all__ = [
+    "FLOWS_AND_TENANTS",
     "MAIN",
     "against_peers",
     "at_scale",
@@ -30,9 +38,11 @@ __all__ = [
     "executors",
     "features",
     "fleets",
+    "flows",
     "inputs",
     "reading",
     "sdk",
     "soak",
+    "tenants",
     "workloads",
 ]
