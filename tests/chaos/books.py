@@ -14,7 +14,8 @@ _KEY = re.compile(rb'"key":\s*"([^"]+)"')
 _OUTPUT = re.compile(rb'\["([-0-9a-f]{36})",(\d+)\]')
 _JUNCTION_RESULT = re.compile(rb'"([-0-9a-f]{36}) ')
 _JOBS = """
-    SELECT seq, id, shunter_jobs.train, input, state, attempt, output, error_code
+    SELECT seq, id, shunter_jobs.train, input, state, attempt, output, error_code, tenant, started_at, cancel_reason,
+        superseded_by
     FROM shunter_jobs LEFT JOIN shunter_outcomes USING (seq)"""
 
 
@@ -28,6 +29,10 @@ class Job(NamedTuple):
     error: str | None = None
     lost: frozenset[int] = frozenset()  # the attempts that were taken from their workers
     results_of: frozenset[str] = frozenset()  # the jobs that made its output and its junctions' results
+    tenant: str | None = None
+    claimed_at: float | None = None  # for its last attempt, by the database's clock
+    cancel_reason: str | None = None
+    superseded_by: str | None = None
 
 
 class Books(NamedTuple):
@@ -39,7 +44,7 @@ class Books(NamedTuple):
 async def leftovers(url):
     """The rows of the tables that are empty when all work is done."""
     async with _reading(url) as read:
-        tables = ("shunter_queue", "shunter_endings", "shunter_reservations")
+        tables = ("shunter_queue", "shunter_endings", "shunter_reservations", "shunter_flow_ends")
         counts = {table: (await read(f"SELECT count(*) FROM {table}")).scalar() for table in tables}
     return {table: count for table, count in counts.items() if count}
 
@@ -77,4 +82,9 @@ def _job(row, lost, makers):
     if row.error_code == "worker_lost":  # also on a job that was being cancelled when its worker was lost
         lost.add(row.attempt)
     ending = row.state, row.attempt or 0, output, row.error_code
-    return Job(str(UUID(str(row.id))), key, row.train, *ending, frozenset(lost), frozenset(makers))
+    more = row.tenant, row.started_at, row.cancel_reason, row.superseded_by and _id(row.superseded_by)
+    return Job(_id(row.id), key, row.train, *ending, frozenset(lost), frozenset(makers), *more)
+
+
+def _id(stored):
+    return str(UUID(str(stored)))

@@ -6,7 +6,9 @@ import secrets
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from shunter_client import AsyncClient, errors
+from tests.chaos.plan import NEVER_END
 
+_CANCELLED_AT_ONCE = 50
 _FIRST_PATIENCE = 3.0  # less than a freeze. It doubles, or a slow machine would do nothing but repeats
 # The last two leave no job and a free key. A replica that was frozen in the middle of a hook gives them.
 _WORTH_REPEATING = (TimeoutError, errors.Unavailable, errors.QueuedWorkCancelled, errors.QueueHookTimeout)
@@ -18,6 +20,7 @@ class Callers:
         self._clients = clients
         self._record = record
         self._forgetful = forgetful
+        self._endless = {}
 
     @classmethod
     @asynccontextmanager
@@ -38,18 +41,28 @@ class Callers:
         else:
             await asyncio.gather(*(self._place(order, burst) for order in burst.orders))
 
+    async def cancel_the_endless(self):
+        """Also those that were cancelled before, since a failover may have lost that."""
+        endless = list(self._endless.values())
+        for start in range(0, len(endless), _CANCELLED_AT_ONCE):
+            await asyncio.gather(*(self._cancel(*one, 0) for one in endless[start : start + _CANCELLED_AT_ONCE]))
+
     async def _place(self, order, burst):
         # What only the new release accepts is sent once both replicas have it, since a repeat may go to either.
         upgraded = self._fleet.apis_are_upgraded
         self._record.note("asked", order.key, detail="de" if upgraded else "en")
-        apis = range(2) if order.twice else [burst.api]
+        # A tenant's jobs go to both replicas, which then race for its last places and its debounce keys.
+        apis = range(2) if order.twice else [random.randrange(2) if order.tenant else burst.api]
         job, *_ = await asyncio.gather(*(self._enqueue(order, api, burst.folded, upgraded) for api in apis))
+        for number in range(order.signals if job else 0):
+            await asyncio.sleep(order.pause)
+            await self._signal(order, job, number)
         if job and order.cancelled:
-            await asyncio.sleep(order.seconds / 2)
+            await asyncio.sleep(order.pause or order.seconds / 2)
             await self._cancel(order, job, burst.api)
 
     async def _enqueue(self, order, api, folded, upgraded):
-        input = {name: getattr(order, name) for name in ("key", "subject", "seconds", "refused")}
+        input = {name: getattr(order, name) for name in ("key", "subject", "seconds", "refused", "tenant", "pause")}
         input |= {"locale": "de"} if upgraded else {}
         renamed = upgraded and order.train == "mail"
         options = {"priority": order.priority} | ({"delay": order.delay} if order.delay else {})
@@ -63,12 +76,29 @@ class Callers:
             job = await self._until_answered(order, enqueue, api, folded)
         except errors.EnqueueRefused:
             self._record.note("refused", order.key)
+        except errors.TooManyJobs:
+            self._record.note("full", order.key)
         except errors.ShunterError as error:
             self._record.note("surprise", order.key, detail=f"An enqueue was answered with {error.code}: {error}")
         else:
             self._record.note("accepted", order.key, job.id)
+            if order.train in NEVER_END:
+                self._endless[job.id] = order, job
             return job
         return None
+
+    async def _signal(self, order, job, number):
+        def send(client):
+            return client.signal(job, "numbered", {"number": number}, idempotency_key=str(number))
+
+        try:
+            await self._until_answered(order, send, number, False)
+        except errors.InvalidState:
+            return  # it had ended
+        except errors.ShunterError as error:
+            self._record.note("surprise", order.key, job.id, detail=f"A signal was answered with {error.code}: {error}")
+        else:
+            self._record.note("signalled", order.key, job.id, detail=number)
 
     async def _cancel(self, order, job, api):
         self._record.note("cancelling", order.key, job.id)

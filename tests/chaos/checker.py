@@ -4,20 +4,27 @@ import itertools
 import math
 from collections import Counter
 
+from tests.chaos import flow_checks, tenant_checks
 from tests.chaos.history import grouped
-from tests.chaos.plan import DATABASE, LEASE, NEW_LIMIT, OLD_LIMIT, WORKERS, Order
+from tests.chaos.plan import DATABASE, LEASE, NEW_LIMIT, OLD_LIMIT, WORKERS, parent_of
 
 _FEWEST_LOSSES, _MOST_LOSSES = 3, 10  # that fail a job: if it ran alone the last time, and in any case
 _WRITE_ROWS = ("hooked", "transacting")
-_HAVE_ON_END = ("deferred", "failing")
+_CHECKED_ELSEWHERE = ("parent_ended", "superseded")
+_HAVE_ON_END = ("deferred", "failing", "debounced")
 
 
 def every_request_is_answered(history):
-    refused = history.first_places("refused")
+    refused, full = history.first_places("refused"), history.first_places("full")
     for key, order in history.orders.items():
         answers = {"accepted"} if key in history.accepted or key in history.losses.answered_keys else set()
         answers |= {"refused"} if key in refused else set()
-        if answers != {"refused" if order.refused else "accepted"}:
+        # The other replica may have accepted it since a failover made room, or before one lost it.
+        answers |= {"refused"} if key in full and not (answers and history.of("promoting")) else set()
+        if answers != {"refused" if order.refused else "accepted"} and (order.train, answers) != (
+            "capped",
+            {"refused"},
+        ):
             yield f"{key} was {' and '.join(sorted(answers)) or 'never answered'}"
 
 
@@ -44,7 +51,9 @@ def every_end_is_true(history):
             case "succeeded", _:
                 true = "returned" in last_runs and job.output == job.attempt and job.attempt not in job.lost
             case "cancelled", _:
-                true = job.id in asked_to_cancel
+                true = job.id in asked_to_cancel or job.cancel_reason in _CHECKED_ELSEWHERE
+            case "failed", "child_failed":
+                true = any(parent_of(one.key) == job.key and one.error == "worker_lost" for one in history.books.jobs)
             case "failed", "worker_lost":
                 true = bool(history.of("fault")) and (job.train == "once" or _is_to_blame(history, job))
             case _:
@@ -78,11 +87,12 @@ def no_key_makes_two_jobs(history):
 
 
 def no_attempt_runs_twice(history):
-    """Nor, therefore, did a job start on the strength of a claim that a crash undid."""
+    """Nor, therefore, did a job start on the strength of a claim that a crash undid. An attempt goes on only after a wait."""
     for every_run in history.runs_of.values():
         runs = [run for run in every_run if not run.undone]
-        once = runs and _order_of(history, runs[0].key).train == "once"
-        if len({run.attempt for run in runs}) < len(runs) or (once and len(runs) > 1):
+        once = runs and history.order_of(runs[0].key).train == "once"
+        parts = grouped(runs, lambda run: run.attempt).values()
+        if any(run.how != "suspended" for part in parts for run in part[:-1]) or (once and len(runs) > 1):
             yield f"{runs[0].key} ran as attempts {[run.attempt for run in runs]}"
 
 
@@ -91,7 +101,7 @@ def hooks_commit_with_their_jobs(history):
     children = Counter(job.key.removesuffix("/child") for job in history.books.jobs if job.key.endswith("/child"))
     hook_returned = history.first_places("hooked", "job")
     for job in _real_jobs(history):
-        if _order_of(history, job.key).refused:
+        if history.order_of(job.key).refused:
             yield f"{job.key} was refused, and has a job"
         if job.train in _WRITE_ROWS and (count := rows.pop(job.id, 0)) != 1:
             yield f"{job.key} has {count} rows of its hook"
@@ -144,11 +154,11 @@ def _ahead_of(history, key, waiting, free_from):
 def no_junction_is_repeated(history):
     fenced = {(run.job, run.attempt) for run in history.runs if run.fenced or run.undone}
     passed_in = {}
-    for event in history.of("passed"):
+    for place, event in history.placed("passed"):
         if (event.job, event.attempt) not in fenced:
-            passed_in.setdefault((event.job, event.detail), event.attempt)
-    for event in history.of("stepped"):
-        if event.attempt > passed_in.get((event.job, event.detail), event.attempt):
+            passed_in.setdefault((event.job, event.detail), (event.attempt, place))
+    for place, event in history.placed("stepped"):
+        if (event.attempt, place) > passed_in.get((event.job, event.detail), (math.inf,)):
             yield f"attempt {event.attempt} of {event.key} repeated the junction {event.detail}"
 
 
@@ -164,7 +174,8 @@ def a_clock_step_costs_no_attempt(history):
     outages = list(_outages(history))
     for place, run in itertools.product(history.places("clock"), history.runs):
         job = history.jobs.get(run.job)
-        if job and run.start < place < run.stop < math.inf and run.attempt in job.lost and not run.undone:
+        under_way = run.start < place < run.stop < math.inf and run.how != "suspended"
+        if job and under_way and run.attempt in job.lost and not run.undone:
             start, stop = history.events[run.start].at, history.events[run.stop].at
             causes = (
                 since < stop + LEASE / 2 and start - 1 < until
@@ -188,8 +199,8 @@ def the_strictest_limit_holds(history):
     upgrading = history.first_places("upgrading")
     raised_from = min(upgrading.get(worker, math.inf) for worker in WORKERS)
     under_way = []
-    for run in _binding_runs(history):
-        if _order_of(history, run.key).train == "limited":
+    for run in history.binding_runs:
+        if history.order_of(run.key).train == "limited":
             under_way = [run, *(other for other in under_way if run.start < other.holds_until)]
             if len(under_way) > (NEW_LIMIT if run.start > raised_from else OLD_LIMIT):
                 yield f"{run} made {len(under_way)} at once"
@@ -215,6 +226,8 @@ CHECKS = (
     a_clock_step_costs_no_attempt,
     a_deploy_costs_no_job,
     the_strictest_limit_holds,
+    *flow_checks.CHECKS,
+    *tenant_checks.CHECKS,
     nothing_else_goes_wrong,
 )
 
@@ -233,13 +246,8 @@ def _real_jobs(history):
             yield job
 
 
-def _binding_runs(history):
-    """In the order of their starts, without those that a failover undid or a frozen worker began only as it woke."""
-    return (run for run in history.runs if run.start < run.fenced_from and not run.undone)
-
-
 def _runs_by_subject(history):
-    return grouped(_binding_runs(history), lambda run: _order_of(history, run.key).subject or run.key)
+    return grouped(history.binding_runs, lambda run: history.order_of(run.key).subject or run.key)
 
 
 def _outages(history):
@@ -248,7 +256,3 @@ def _outages(history):
         ends = (one.at for one in history.of("mended") if one.key == fault.key and one.at >= fault.at)
         if fault.detail not in ("clock", "deploy"):
             yield None if fault.key == DATABASE else fault.pid, fault.at, next(ends, math.inf)
-
-
-def _order_of(history, key):
-    return history.orders.get(key) or Order(key, "plain")  # a hook's child

@@ -11,12 +11,14 @@ class Losses:
     def __init__(self, events, books):
         self.jobs = set()  # whose enqueue was lost
         self.undone = set()  # the starts and the cancels of jobs that the copy had as unfinished
+        self.set_back = set()  # the jobs that a copy had as unfinished, whose later steps and signals were lost
         first_seen = {event.job: event.at for event in reversed(events) if event.kind in ("accepted", "started")}
         stored = {job.id for job in books.jobs}
         swept = {job.id for job in books.jobs if (job.train, job.state, job.attempt) == ("deferred", "cancelled", 0)}
         copyings, promotings = ([event for event in events if event.kind == kind] for kind in ("copying", "promoting"))
         for copying, promoting in zip(copyings, promotings, strict=False):
             until, unfinished = promoting.at + _LATE_NEWS, set(promoting.detail.split())
+            self.set_back |= unfinished
             recent = {job for job, at in first_seen.items() if copying.at <= at <= until}
             # A deferred job takes two commits. If only the second is lost, the job is left staged.
             self.jobs |= (recent - stored) | (recent & unfinished & swept)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from tests.chaos.failovers import Losses
-from tests.chaos.plan import LEASE
+from tests.chaos.plan import LEASE, Order
 
 TIME_TO_NOTICE = 2.0  # for a process that wakes to find its lease gone
 
@@ -48,9 +48,21 @@ class History:
         self.runs = self._runs()
         self.runs_of = grouped(self.runs, lambda run: run.job)
         self._mark_fenced_runs()
+        # Without those that a failover undid, or that a frozen worker began only as it woke.
+        self.binding_runs = [run for run in self.runs if run.start < run.fenced_from and not run.undone]
+
+    def order_of(self, key):
+        return self.orders.get(key) or Order(key, "plain")  # a child
 
     def of(self, kind):
         return [event for _, event in self._by_kind[kind]]
+
+    def placed(self, kind):
+        return self._by_kind[kind]
+
+    def clock_stepped(self, since, until):
+        """A step is recorded just before it is made."""
+        return any(since - 1 <= event.at <= until for event in self.of("clock"))
 
     def places(self, kind):
         return [place for place, _ in self._by_kind[kind]]

@@ -9,6 +9,12 @@ APIS = ("api-1", "api-2")
 WORKERS = ("worker-1", "worker-2", "worker-3")
 DATABASE, EVERYONE = "postgres", "everyone"
 OLD_LIMIT, NEW_LIMIT = 2, 4  # the concurrency of the train `limited`, before and after the deploy
+TENANT_CONCURRENCY, TENANT_RATE, TENANT_MAX_QUEUED = 2, (8, 0.4), 8
+DEBOUNCE_WAIT = 1.0
+SIGNAL_WAITS, SIGNAL_TIMEOUT = 3, 0.6
+FOR_EVER = 86_400.0
+CLOCK_ERROR = 0.01  # by which two clocks may differ about a short time
+NEVER_END = ("abandoned", "capped")  # until their callers cancel them
 
 # Each train's share of the bursts, and how many of its bursts have a subject.
 _MIX = {
@@ -24,7 +30,18 @@ _MIX = {
     "once": (3, 0.3),
     "mail": (4, 0.3),
     "limited": (2, 0),
+    "shared": (5, 0.3),
+    "paced": (3, 0),
+    "capped": (3, 0),
+    "debounced": (5, 0),
+    "sleeping": (8, 0.3),
+    "listening": (8, 0.2),
+    "calling": (8, 0.3),
+    "abandoned": (3, 0),
 }
+TRAINS = tuple(_MIX)
+FLOWS = ("sleeping", "listening", "calling", "abandoned")
+_TENANTS = 3
 _SUBJECTS = 200
 # These faults show nothing unless traffic goes on all through them. The others count as 1.
 _TRAFFIC = {"failover": 7, "clock": 3, "deploy": 3}
@@ -40,6 +57,9 @@ class Order(NamedTuple):
     refused: bool = False  # by its hook, after that has written its row
     twice: bool = False  # sent to both replicas at once
     cancelled: bool = False
+    tenant: str | None = None  # also its debounce key
+    pause: float = 0.0  # how long a flow sleeps, or its caller waits before each signal or the cancel
+    signals: int = 0
 
 
 class Burst(NamedTuple):
@@ -55,23 +75,27 @@ class Fault(NamedTuple):
     seconds: float  # for how long the target stays down, frozen or changed
 
 
-def bursts(seed, jobs):
-    """Enough for at least `jobs` accepted jobs."""
+def parent_of(key):
+    return key.rpartition("/")[0]
+
+
+def bursts(seed, jobs, trains=TRAINS):
+    """Enough for at least `jobs` accepted jobs. The first are one of each train, so that a short run has them all."""
     dice, numbers, planned = random.Random(f"jobs {seed}"), itertools.count(), []
     while jobs > 0:
-        (train,) = dice.choices(list(_MIX), [share for share, _ in _MIX.values()])
+        (train,) = trains[len(planned) : len(planned) + 1] or dice.choices(trains, [_MIX[name][0] for name in trains])
         subject = f"subject-{dice.randrange(_SUBJECTS)}" if dice.random() < _MIX[train][1] else None
         folded, in_turn = dice.random() < 0.85, bool(subject) and dice.random() < 0.3
-        size = dice.randint(2, 40 if folded and not in_turn else 6)
-        orders = [_order(dice, f"key-{next(numbers)}", train, subject) for _ in range(size)]
+        size = dice.randint(2, 40 if folded and not in_turn and train not in FLOWS else 6)
+        orders = [_order(dice, f"key-{next(numbers)}", train, subject, len(planned)) for _ in range(size)]
         planned.append(Burst(orders, dice.randrange(2), folded, in_turn))
-        jobs -= sum(not order.refused for order in orders)
+        jobs -= sum(not order.refused and train != "capped" for order in orders)
     return planned
 
 
-def _order(dice, key, train, subject):
+def _order(dice, key, train, subject, burst):
     (seconds,) = dice.choices((0, 0.01, 0.1, 2), (50, 38, 10, 2))
-    return Order(
+    order = Order(
         key,
         train,
         subject,
@@ -82,6 +106,22 @@ def _order(dice, key, train, subject):
         twice=dice.random() < 0.02,
         cancelled=dice.random() < (0.1 if seconds > 1 else 0.005),
     )
+    match train:
+        case "shared" | "paced" | "calling":
+            return order._replace(tenant=f"tenant-{dice.randrange(_TENANTS)}")
+        case "capped":
+            return order._replace(
+                tenant=f"tenant-of-{burst}", delay=FOR_EVER, cancelled=False, twice=dice.random() < 0.2
+            )
+        case "debounced":  # neighbouring bursts share their keys
+            return order._replace(tenant=f"tenant-{dice.randrange(_TENANTS)}-near-{burst // 100}")
+        case "sleeping":
+            return order._replace(pause=dice.choice((0.02, 0.3, 1.2)))
+        case "listening":  # around the timeout, so that signals and timeouts race
+            return order._replace(pause=dice.choice((0, 0.1, SIGNAL_TIMEOUT)), signals=dice.randint(0, SIGNAL_WAITS))
+        case "abandoned":
+            return order._replace(pause=dice.uniform(0, 1), cancelled=True)
+    return order
 
 
 def faults(seed, count, *, postgres):

@@ -12,9 +12,10 @@ UPGRADE_VARIABLE = "CHAOS_UPGRADED"  # names a file: if it exists, the process s
 
 
 class Event(NamedTuple):
-    """Callers write `asked`, `accepted`, `refused`, `retried`, `cancelling` and `cancelled`.
+    """Callers write `asked`, `accepted`, `refused`, `full`, `retried`, `signalled`, `cancelling` and `cancelled`.
 
     Trains write `hooked`, `started`, `stepped`, `passed`, `given`, `stopped` and `ended`.
+    Flows also write `sleeping`, `woke`, `listening`, `read` and `collected`.
     The fleet writes `fault`, `mended`, `frozen`, `thawed`, `gone` and `upgrading`.
     The database's faults write `clock`, `copying` and `promoting`. Anyone may write `surprise`.
     """

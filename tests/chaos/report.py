@@ -14,13 +14,16 @@ def figures(history):
     waits = sorted(
         history.events[place].at - history.events[history.asked[key]].at for key, place in history.accepted.items()
     )
+    waits_for_signals = {(event.job, event.detail) for event in history.of("read")}
     return {
         "seconds": round(history.events[-1].at - asked[0].at) if asked else 0,
         "jobs accepted": len(history.accepted),
         "jobs by train": _tally(job.train for job in jobs),
-        "jobs by end": _tally(f"{job.state} ({job.error})" if job.error else job.state for job in jobs),
+        "jobs by end": _tally(map(_end_of, jobs)),
         "faults": _tally(event.detail for event in history.of("fault")),
         "requests refused by hooks": len(history.first_places("refused")),
+        "requests past a tenant's limit": len(history.first_places("full")),
+        "waits for signals": _tally("timed out" if "timeout" in what else "answered" for _, what in waits_for_signals),
         "requests repeated": _tally(event.detail for event in history.of("retried")),
         "runs": _tally(run.how for run in runs),
         "attempts reclaimed": sum(len(job.lost) for job in jobs),
@@ -43,6 +46,11 @@ def report(history, violations):
         if len(found) > _EXAMPLES:
             lines.append(f"          and {len(found) - _EXAMPLES} more")
     return "\n".join(lines)
+
+
+def _end_of(job):
+    reason = job.error or job.cancel_reason
+    return f"{job.state} ({reason})" if reason else job.state
 
 
 def _tally(values):

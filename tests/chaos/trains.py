@@ -11,12 +11,23 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from pydantic import BaseModel
+from shunter.execution.suspension import Suspended
 from sqlalchemy import MetaData
 from sqlalchemy.orm import registry
 from sqlmodel import Field, SQLModel
 
-from shunter import App, Refused, RunContext, Train
-from tests.chaos.plan import NEW_LIMIT, OLD_LIMIT
+from shunter import App, ChildFailed, Debounce, Refused, RunContext, Signal, Train
+from tests.chaos.plan import (
+    DEBOUNCE_WAIT,
+    FOR_EVER,
+    NEW_LIMIT,
+    OLD_LIMIT,
+    SIGNAL_TIMEOUT,
+    SIGNAL_WAITS,
+    TENANT_CONCURRENCY,
+    TENANT_MAX_QUEUED,
+    TENANT_RATE,
+)
 from tests.chaos.record import UPGRADE_VARIABLE, VARIABLE, Record
 
 UPGRADED = Path(os.environ[UPGRADE_VARIABLE]).exists()
@@ -44,6 +55,8 @@ class Work(BaseModel):
     subject: str | None = None
     seconds: float = 0
     refused: bool = False
+    tenant: str | None = None
+    pause: float = 0
     if UPGRADED:
         locale: str = "en"
 
@@ -72,6 +85,9 @@ def recorded(input, ctx):
         how = "returned"
     except Exception:
         how = "raised"
+        raise
+    except Suspended:
+        how = "suspended"
         raise
     finally:
         note("stopped", input, ctx.job_id, ctx.attempt, how)
@@ -190,3 +206,80 @@ class Junctions(Keyed):
             if (result := await ctx.junction(name, step, name)) != f"{ctx.job_id} {name}":
                 note("given", input, ctx.job_id, ctx.attempt, result)
             note("passed", input, ctx.job_id, ctx.attempt, name)
+            if name == "first":
+                await self.between_junctions(input, ctx)
+
+    async def between_junctions(self, input, ctx):
+        pass
+
+
+def tenant_of(input):
+    return input.tenant
+
+
+@app.train("shared", tenant=tenant_of, tenant_concurrency=TENANT_CONCURRENCY)
+class Shared(Keyed): ...
+
+
+@app.train("paced", tenant=tenant_of, tenant_rate=TENANT_RATE)
+class Paced(Keyed): ...
+
+
+@app.train("capped", tenant=tenant_of, tenant_max_queued=TENANT_MAX_QUEUED)
+class Capped(Keyed): ...
+
+
+@app.train("debounced", tenant=tenant_of, debounce=Debounce(key=tenant_of, wait=DEBOUNCE_WAIT, longest=60))
+class Debounced(Ending): ...
+
+
+@app.train("sleeping")
+class Sleeping(Junctions):
+    async def between_junctions(self, input, ctx):
+        note("sleeping", input, ctx.job_id, ctx.attempt)
+        await ctx.sleep(input.pause)
+        note("woke", input, ctx.job_id, ctx.attempt)
+
+
+class Numbered(BaseModel):
+    number: int
+
+
+numbered = Signal("numbered", Numbered)
+
+
+@app.train("listening", signals=[numbered])
+class Listening(Keyed):
+    async def work(self, input, ctx):
+        for wait in range(SIGNAL_WAITS):
+            note("listening", input, ctx.job_id, ctx.attempt, wait)
+            try:
+                given = (await ctx.wait_for(numbered, timeout=SIGNAL_TIMEOUT)).payload.number
+            except TimeoutError:
+                given = "timeout"
+            note("read", input, ctx.job_id, ctx.attempt, f"{wait} {given}")
+
+
+@app.train("calling", tenant=tenant_of)
+class Calling(Keyed):
+    """It calls a child that needs a retry or fails for good, and then maps over others."""
+
+    async def work(self, input, ctx):
+        first, *rest = (Work(key=f"{input.key}/{place}", seconds=input.seconds / 4) for place in range(4))
+        try:
+            outputs = [await ctx.call("failing" if zlib.crc32(input.key.encode()) % 3 == 0 else "retrying", first)]
+        except ChildFailed as failure:
+            outputs = [(failure.job.id, failure.job.state)]
+        outputs += await ctx.map(plain, rest)
+        for child, (job, given) in zip([first, *rest], outputs, strict=True):
+            note("collected", child, ctx.job_id, ctx.attempt, f"{job} {given}")
+
+
+@app.train("abandoned")
+class Abandoned(Keyed):
+    """Its grandchildren sleep for longer than the run lasts, so they end only if they are cancelled with it."""
+
+    async def work(self, input, ctx):
+        if input.key.count("/") == 2:
+            await ctx.sleep(FOR_EVER)
+        await ctx.map("abandoned", [Work(key=f"{input.key}/{place}") for place in range(2)])

@@ -37,6 +37,7 @@ async def run_trial(folder, bursts, faults, *, rate, postgres=True, broken=False
                         stall.reschedule(asyncio.get_running_loop().time() + _STALL)
 
                 await _storm(bursts, faults, rate, fleet, callers, progressed)
+                await callers.cancel_the_endless()
                 await _calm(url, fleet, progressed)
         except TimeoutError:
             record.note("surprise", detail=f"The run made no progress for {_STALL:g} s.")
