@@ -87,7 +87,7 @@ def no_key_makes_two_jobs(history):
 
 
 def no_attempt_runs_twice(history):
-    """Nor, therefore, did a job start on the strength of a claim that a crash undid. An attempt goes on only after a wait."""
+    """Nor, therefore, did a job start on the strength of a claim that a crash undid. Only a wait splits an attempt."""
     for every_run in history.runs_of.values():
         runs = [run for run in every_run if not run.undone]
         once = runs and history.order_of(runs[0].key).train == "once"
