@@ -3,7 +3,6 @@
 Use these through `trial.start_from`, so that rows which need the same database build it only once.
 """
 
-from benchmarks.harness.databases import Database
 from benchmarks.harness.trial import Trial
 
 MILLION = 1_000_000
@@ -33,32 +32,49 @@ def copy_newest_job(trial: Trial, copies: int) -> None:
 
     Each copy has its own id, age, times and order number. It shares the original's train, tenant and subject.
     """
-    database, number = trial.database, trial.expect(copies) - 1
+    database = trial.database
     seq = database.value("SELECT max(seq) FROM shunter_jobs")
-    old, new = f"""'"number":{number},'""", f"""'"number":' || ({number} + n) || ','"""
     if trial.system.on_sqlite:
-        counting = f"WITH RECURSIVE c (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM c) SELECT n FROM c LIMIT {copies}"
         job_id = "substr(id, 1, 24) || printf('%08x', n)"
-        job_input = f"CAST(replace(CAST(input AS text), {old}, {new}) AS blob)"
     else:
-        counting = f"SELECT generate_series(1, {copies}) AS n"
         job_id = "(left(id::text, 28) || lpad(to_hex(n), 8, '0'))::uuid"
-        job_input = f"convert_to(replace(convert_from(input, 'UTF8'), {old}, {new}), 'UTF8')"
 
-    changed = {"seq": "seq + n", "rank": "rank + n", "id": job_id, "input": job_input}
+    changed = {"rank": "rank + n", "id": job_id, "input": _renumbered_input(trial, copies)}
     for table in ("shunter_jobs", "shunter_queue", "shunter_outcomes", "shunter_steps"):
         if database.columns_of(table):  # an older checkout lacks the last
-            database.column(copying(database, table, changed, seq, counting))
+            _copy_rows(trial, table, seq, copies, changed)
     if not trial.system.on_sqlite:
         database.column(f"SELECT setval(pg_get_serial_sequence('shunter_jobs', 'seq'), {seq + copies})")
     database.tidy()
     trial.regard_as_ballast()
 
 
-def copying(database: Database, table: str, changed: dict[str, str], seq: int, counting: str) -> str:
+def copy_only_schedule(trial: Trial, copies: int) -> None:
+    """Each copy has its own id and order number, and is expected to tick once."""
+    seq = trial.database.value("SELECT seq FROM shunter_caller_schedules")
+    changed = {"id": "id || '-' || n", "input": _renumbered_input(trial, copies)}
+    _copy_rows(trial, "shunter_caller_schedules", seq, copies, changed)
+    trial.database.column(f"UPDATE shunter_schedule_counts SET count = count + {copies}")
+
+
+def _renumbered_input(trial: Trial, copies: int) -> str:
+    """SQL for the input of the copy `n` of the newest order."""
+    number = trial.expect(copies) - 1
+    old, new = f"""'"number":{number},'""", f"""'"number":' || ({number} + n) || ','"""
+    if trial.system.on_sqlite:
+        return f"CAST(replace(CAST(input AS text), {old}, {new}) AS blob)"
+    return f"convert_to(replace(convert_from(input, 'UTF8'), {old}, {new}), 'UTF8')"
+
+
+def _copy_rows(trial: Trial, table: str, seq: int, copies: int, changed: dict[str, str]) -> None:
+    database = trial.database
+    if trial.system.on_sqlite:
+        counting = f"WITH RECURSIVE c (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM c) SELECT n FROM c LIMIT {copies}"
+    else:
+        counting = f"SELECT generate_series(1, {copies}) AS n"
     times = {name: f"{name} + n * 1e-6" for name in database.columns_of(table, "double%")}
     names = database.columns_of(table)
-    values = [(times | changed).get(name, name) for name in names]
-    return f"""
+    values = [(times | {"seq": "seq + n"} | changed).get(name, name) for name in names]
+    database.column(f"""
         INSERT INTO {table} ({", ".join(names)})
-        SELECT {", ".join(values)} FROM {table} CROSS JOIN ({counting}) AS copies WHERE seq = {seq}"""
+        SELECT {", ".join(values)} FROM {table} CROSS JOIN ({counting}) AS copies WHERE seq = {seq}""")

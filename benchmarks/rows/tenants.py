@@ -4,8 +4,9 @@ import time
 from collections.abc import Iterator
 from functools import partial
 
-from benchmarks.apps.tenants import put_schedules
+from benchmarks.apps.tenants import put_schedule
 from benchmarks.apps.workload import TENANT_CONCURRENCY
+from benchmarks.harness.ballast import copy_only_schedule
 from benchmarks.harness.caller import calling
 from benchmarks.harness.processes import PATIENCE_SECONDS, BenchmarkError
 from benchmarks.harness.rows import Readings, row, rows_of
@@ -15,7 +16,7 @@ from benchmarks.rows.against_peers import DRAINED_JOBS, drain_rates
 
 SCHEDULES = 100_000
 OTHER_JOBS_A_SECOND = 100
-_TIME_TO_NOTICE = 5  # a server that is not told of a change looks at the schedules every four polls
+_TIME_TO_START = 10  # for the update, its vacuum and the server
 
 
 def shared_rates(trial: Trial, tenants: int) -> Iterator[float]:
@@ -43,8 +44,8 @@ def tenant_concurrency(trial: Trial) -> Iterator[float]:
 
 
 def with_schedules(trial: Trial) -> None:
-    count = trial.scaled(SCHEDULES)
-    trial.call(put_schedules, first=trial.expect(count), count=count)
+    trial.call(put_schedule, number=trial.expect(1))
+    copy_only_schedule(trial, trial.scaled(SCHEDULES) - 1)
 
 
 def ticking_at_once(trial: Trial) -> Readings:
@@ -53,11 +54,12 @@ def ticking_at_once(trial: Trial) -> Readings:
     ticks = range(trial.scaled(SCHEDULES))
     for _ in trial.rounds:
         trial.start_from(with_schedules)
-        due_at, waits = time.time() + _TIME_TO_NOTICE, []
+        due_at, waits = time.time() + _TIME_TO_START, []
         trial.database.column(f"UPDATE shunter_caller_schedules SET due_at = {due_at}, check_at = {due_at}")
         trial.database.tidy()
         with trial.server_with_worker() as url, calling(url) as caller:
-            due_at = max(due_at, time.time())
+            if time.time() > due_at and not trial.session.quick:
+                raise BenchmarkError("The schedules were due before the server was ready.")
             time.sleep(max(due_at - time.time(), 0))
             while not trial.tally.all_ran(ticks):
                 if time.time() > due_at + 2 * PATIENCE_SECONDS:

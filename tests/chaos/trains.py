@@ -11,12 +11,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from pydantic import BaseModel
-from shunter.execution.suspension import Suspended
 from sqlalchemy import MetaData
 from sqlalchemy.orm import registry
 from sqlmodel import Field, SQLModel
 
 from shunter import App, ChildFailed, Debounce, Refused, RunContext, Signal, Train
+from shunter.execution.failure import Suspended
 from tests.chaos.plan import (
     DEBOUNCE_WAIT,
     FOR_EVER,
