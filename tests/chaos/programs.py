@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 
 from pydantic import BaseModel
 
-from shunter import ChildFailed, RetryAfter, Signal
+from shunter import ChildFailed, Refused, RetryAfter, Signal
 
 TRAIN = "program"
 _MOMENT = 0.02
@@ -98,7 +98,7 @@ class Interpreter:
         self.jobs[program.path].add(ctx.job_id)
         results = await self._in_turn(program, ctx)
         if program.fails:
-            raise Declined(program.path)
+            raise Refused(program.path)
         return results
 
     async def _in_turn(self, program, ctx):

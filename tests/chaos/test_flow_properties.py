@@ -10,7 +10,7 @@ from sqlalchemy import func, select
 from shunter import RunContext
 from shunter.store import tables
 from tests.chaos import programs
-from tests.chaos.programs import Declined, Interpreter, Program, never_sent, numbered
+from tests.chaos.programs import Interpreter, Program, never_sent, numbered
 from tests.support.waiting import eventually
 
 FLOWS = 8
@@ -27,7 +27,7 @@ async def test_a_flow_gives_what_a_straight_run_would_and_does_nothing_twice(mak
         app = make_app(shutdown_grace=0.001, worker_concurrency=slots, poll_interval=0.05)
         app.bus.suspend_at_every_wait = dice.random() < 0.7
 
-        @app.train(programs.TRAIN, signals=[numbered, never_sent], retries=20, backoff=0, no_retry=Declined)
+        @app.train(programs.TRAIN, signals=[numbered, never_sent], retries=20, backoff=0)
         async def run(input: Program, ctx: RunContext) -> list[Any]:
             return await interpreter.run(input, ctx)
 
