@@ -3,9 +3,10 @@
 import pytest
 from pydantic import BaseModel
 
-from shunter import RunContext, operations
+from shunter import RunContext
 from shunter.core.jobs import JobFilter
 from shunter.core.principal import Caller
+from shunter.manage import operations
 from shunter.store import lookup
 
 LIMIT = 100_000

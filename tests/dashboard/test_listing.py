@@ -9,7 +9,8 @@ from sqlalchemy import insert
 
 from shunter import Settings
 from shunter.core.jobs import ErrorCode, JobFilter, State, to_datetime
-from shunter.store import database_for, listing
+from shunter.store import listing
+from shunter.store.dialects import database_for
 from shunter.store.fragments import BLOCK_BITS
 from shunter.store.listing import Selection
 from shunter.store.lookup import Lookup

@@ -7,7 +7,8 @@ from sqlalchemy import select, update
 
 from shunter.core.background import despite_outages
 from shunter.errors import Unavailable
-from shunter.store import database_for, tables
+from shunter.store import tables
+from shunter.store.dialects import database_for
 from tests.faults.support import LEASE, connected, exit_code, held, probe_turns
 from tests.support.databases import missing
 from tests.support.postgres import Cluster, server_binaries
