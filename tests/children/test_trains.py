@@ -1,5 +1,7 @@
 """Parents and children as real trains."""
 
+import asyncio
+
 import pytest
 from sqlalchemy import select
 
@@ -11,6 +13,7 @@ from shunter.store.listing import Selection
 from shunter.store.records import Stage
 from shunter.testing import sandbox
 from tests.children.conftest import jobs_named, part
+from tests.support.waiting import eventually
 from tests.worker.support import ended, job_once
 
 NO_POLL = {"poll_interval": 600}
@@ -45,6 +48,40 @@ async def test_cancelling_a_parent_stops_its_running_descendants(make_app, works
         await app.cancel(top.id)
         jobs = [await ended(app, *await jobs_named(app, name)) for name in ("top", "b", "c", "d")]
     assert [job.cancel_reason for job in jobs] == ["requested"] + ["parent_ended"] * 3
+
+
+async def test_a_parent_that_is_cancelled_while_it_enqueues_leaves_no_child_to_run(make_app, monkeypatch):
+    app, enqueuing, insert_may_commit = make_app(**NO_POLL), asyncio.Event(), asyncio.Event()
+
+    @app.train("child")
+    async def child() -> None: ...
+
+    @app.train("parent")
+    async def parent(ctx: RunContext) -> None:
+        await ctx.map(child, [{}] * 3)
+
+    async def slowly(train, items, caller):
+        async def commit_late():
+            enqueuing.set()
+            await insert_may_commit.wait()
+            return await enqueue_batch(train, items, caller)
+
+        return await asyncio.shield(app.runtime.background.start(commit_late()))
+
+    async def reasons():
+        rows = await app.runtime.store.database.read(select(tables.outcomes.c.cancel_reason).order_by("seq"))
+        return len(rows) == 4 and [row.cancel_reason for row in rows]
+
+    async with app.running(trains=["parent"]):
+        enqueue_batch = app.runtime.admission.enqueue_batch
+        monkeypatch.setattr(app.runtime.admission, "enqueue_batch", slowly)
+        job = await app.enqueue(parent)
+        await enqueuing.wait()
+        await app.cancel(job.id)
+        await ended(app, job)
+        await app.runtime.flow_ends.catch_up()
+        insert_may_commit.set()
+        assert await eventually(reasons) == ["requested"] + ["parent_ended"] * 3
 
 
 async def test_a_failed_child_is_neither_a_dead_letter_nor_acknowledged(app, workshop):
