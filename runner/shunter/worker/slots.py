@@ -172,7 +172,9 @@ class Slots:
 
 
 def _counts_claims(train: TrainSpec) -> bool:
-    return bool(train.policy.at_most_once or train.policy.rate or train.policy.tenant_rate)
+    """Whether a rule of the train takes a claimed job for a started one."""
+    policy = train.policy
+    return bool(policy.at_most_once or policy.rate or policy.tenant_rate or policy.debounce or policy.tenant_max_queued)
 
 
 def _time_left(job: Claimed) -> float:
