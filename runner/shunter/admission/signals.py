@@ -23,8 +23,8 @@ from shunter.errors import (
     SignalNotFound,
     TooManySignals,
 )
-from shunter.store.lookup import AnyRow, StoredJob
-from shunter.store.signals import MAX_UNREAD, NewSignal, Repeat, Sent
+from shunter.store.lookup import StoredJob
+from shunter.store.signals import MAX_UNREAD, NewSignal, Repeat, Sent, SignalledJob
 from shunter.store.store import Store
 from shunter.trains.catalog import Catalog
 from shunter.trains.signal import Signal
@@ -93,7 +93,7 @@ class SignalAdmission:
                 case Sent.TOO_MANY:
                     raise TooManySignals(f"The job has {MAX_UNREAD} signals that it has not read.", job_id=to.job_id)
 
-    async def _authorize(self, job: AnyRow, train: TrainSpec, signal: Signal[Any], caller: Caller) -> None:
+    async def _authorize(self, job: SignalledJob, train: TrainSpec, signal: Signal[Any], caller: Caller) -> None:
         principal, what = caller.principal, f"the signal {signal.name}"
         if caller.is_trusted:
             return
@@ -110,7 +110,7 @@ class SignalAdmission:
                 raise JobNotFound
             await ask(signal.authorize, what, principal, self._present(stored, train))
 
-    async def _may_send_another(self, job: AnyRow, train: TrainSpec, name: str, caller: Caller) -> bool:
+    async def _may_send_another(self, job: SignalledJob, train: TrainSpec, name: str, caller: Caller) -> bool:
         for signal in train.signals.values():
             if signal.name != name:
                 with suppress(Forbidden):

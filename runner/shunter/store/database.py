@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 from sqlalchemy import Column, ColumnElement, Executable, Row, Table
 from sqlalchemy.dialects import postgresql, sqlite
 
+from shunter.store.frequent import FrequentStatement
 from shunter.store.health import Health
 from shunter.store.pool import Pool, PooledConnection
 from shunter.store.queue import Queue
@@ -70,6 +71,10 @@ class Database(ABC):
         async with self.writes.borrow(transaction=self.single_writer or self.limits_only_transactions) as link:
             result = await link.sql.execute(statement, parameters)
             return result.all() if result.returns_rows else ()
+
+    async def run_frequent(self, frequent: FrequentStatement, parameters: dict[str, Any]) -> Sequence[Sequence[Any]]:
+        """Like `read` or `write`, but a row's columns have no names."""
+        return await (self.write if frequent.statement.is_dml else self.read)(frequent.statement, parameters)
 
     def transaction(self) -> AbstractAsyncContextManager[PooledConnection]:
         return self.writes.borrow(transaction=True)

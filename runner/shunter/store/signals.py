@@ -10,13 +10,14 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from sqlalchemy import ColumnElement, FromClause, Insert, bindparam, func, insert, literal, select, update
+from sqlalchemy import ColumnElement, Insert, Select, bindparam, func, insert, literal, select, update
+from sqlalchemy.dialects import postgresql
 from sqlalchemy.exc import IntegrityError
 
 from shunter.store.database import Database
 from shunter.store.fragments import NOW
+from shunter.store.frequent import FrequentStatement
 from shunter.store.journal import Fence
-from shunter.store.lookup import AnyRow
 from shunter.store.notifier import SIGNALLED, WORK, Notifier
 from shunter.store.pool import PooledConnection
 from shunter.store.records import NEVER, Stage
@@ -32,6 +33,16 @@ class NewSignal(NamedTuple):
     sender: str | None
     roles: str | None
     idempotency_key: bytes | None
+
+
+class SignalledJob(NamedTuple):
+    """What authorizing a sender needs of a job."""
+
+    seq: int
+    id: UUID
+    train: str
+    principal: str | None
+    parent_id: UUID | None
 
 
 class StoredSignal(NamedTuple):
@@ -61,6 +72,15 @@ def _given(name: str) -> ColumnElement[Any]:
     return bindparam(f"given_{name}", type_=signals.c[name].type)
 
 
+def _new_row(*given: str) -> Select[*tuple[Any, ...]]:
+    values = {"seq": _given("seq"), "number": _NEXT_NUMBER, "sent_at": NOW} | {name: _given(name) for name in given}
+    return select(*(value.label(name) for name, value in values.items()))
+
+
+def _adding(into_signals: Insert, row: Select[*tuple[Any, ...]]) -> Insert:
+    return into_signals.from_select(row.selected_columns.keys(), row).returning(signals.c.number)
+
+
 _JOB_ID = bindparam("job_id", type_=queue.c.id.type)
 _UNTIL = bindparam("until", type_=signals.c.sent_at.type)
 _own = signals.alias("own")
@@ -75,8 +95,16 @@ _IS_UNENDED = (
     (queue.c.seq == _given("seq")) & (func.coalesce(queue.c.id, _JOB_ID) == _JOB_ID) & (queue.c.stage + 0 != Stage.HELD)
 )
 _WAKE_IF_ACCEPTED = WAKE.where(_IS_UNENDED, ~_REPEATED.exists(), ~_IS_FULL).returning(queue.c.seq)
+_ADD = _adding(insert(signals), _new_row(*NewSignal._fields))
+WAKE_AND_ADD = FrequentStatement(
+    "add_signal",
+    _adding(
+        postgresql.insert(signals).on_conflict_do_nothing(),
+        _new_row(*NewSignal._fields).select_from(_WAKE_IF_ACCEPTED.cte("woken")),
+    ),
+)
 _WHY_NOT_STORED = select(_REPEATED.scalar_subquery(), select(queue.c.seq).where(_IS_UNENDED).exists(), _IS_FULL)
-_RECIPIENT = select(*jobs.c["seq", "id", "train", "principal", "parent_id"]).where(jobs.c.id == _JOB_ID)
+FIND_RECIPIENT = FrequentStatement("find_recipient", select(*jobs.c[SignalledJob._fields]).where(jobs.c.id == _JOB_ID))
 
 _IS_CURRENT = (
     select(queue.c.seq)
@@ -90,11 +118,12 @@ _TAKEN_OR_OLDEST = func.coalesce(
     _OWN_ROWS.where(_own.c.read_by == _given("read_by")).scalar_subquery(),
     _IN_TIME.order_by(_own.c.number).limit(1).with_for_update().scalar_subquery(),
 )
-_TAKE = (
+TAKE = FrequentStatement(
+    "take_signal",
     update(signals)
     .where(signals.c.seq == _given("seq"), signals.c.number == _TAKEN_OR_OLDEST, _IS_CURRENT)
     .values(read_by=_given("read_by"))
-    .returning(*signals.c[StoredSignal._fields])
+    .returning(*signals.c[StoredSignal._fields]),
 )
 _IS_OVERDUE = (NOW >= _UNTIL) & _IS_CURRENT
 _GIVE_BACK = (
@@ -110,13 +139,12 @@ class StoredSignals:
     def __init__(self, database: Database, notifier: Notifier) -> None:
         self._database = database
         self._notifier = notifier
-        woken = None if database.single_writer else _WAKE_IF_ACCEPTED.cte("woken")
-        self._add_signal = self._adding(NewSignal._fields, once_for=woken)
-        self._add_timeout = self._adding(("name", "read_by"), only_if=_IS_OVERDUE & ~_IN_TIME.exists())
+        timeout = _new_row("name", "read_by").where(_IS_OVERDUE, ~_IN_TIME.exists())
+        self._add_timeout = _adding(database.upsert(signals).on_conflict_do_nothing(), timeout)
 
-    async def recipient(self, job_id: UUID) -> AnyRow | None:
-        """What authorizing a sender needs of a job, without its input."""
-        return next(iter(await self._database.read(_RECIPIENT, {"job_id": job_id})), None)
+    async def recipient(self, job_id: UUID) -> SignalledJob | None:
+        rows = await self._database.run_frequent(FIND_RECIPIENT, {"job_id": job_id})
+        return SignalledJob(*rows[0]) if rows else None
 
     async def send(self, seq: int, job_id: UUID, signal: NewSignal) -> Sent | Repeat:
         """Store the signal and wake its job, in one commit."""
@@ -139,8 +167,8 @@ class StoredSignals:
         values = _values_of_wait(fence, key) | {"given_name": name, "until": NEVER if until is None else until}
         while True:
             with suppress(IntegrityError):  # an abandoned call for the same wait has just taken another signal
-                for row in await self._database.write(_TAKE, values):
-                    return TimedOut() if row.payload is None else StoredSignal(*row)
+                for payload, *rest in await self._database.run_frequent(TAKE, values):
+                    return TimedOut() if payload is None else StoredSignal(payload, *rest)
                 if until is None or not (await self._database.read(select(_IS_OVERDUE), values))[0][0]:
                     return None
                 if await self._database.write(self._add_timeout, values):
@@ -155,20 +183,10 @@ class StoredSignals:
 
     async def _wake_and_add(self, values: dict[str, Any]) -> bool:
         if not self._database.single_writer:
-            return bool(await self._database.write(self._add_signal, values))
+            return bool(await self._database.run_frequent(WAKE_AND_ADD, values))
         async with self._database.transaction() as link:  # SQLite cannot update inside an insert
             woken = (await link.sql.execute(_WAKE_IF_ACCEPTED, values)).all()
-            return bool(woken and (await link.sql.execute(self._add_signal, values)).all())
-
-    def _adding(
-        self, columns: tuple[str, ...], once_for: FromClause | None = None, only_if: ColumnElement[bool] | None = None
-    ) -> Insert:
-        row = select(_given("seq"), _NEXT_NUMBER, NOW, *map(_given, columns))
-        row = row if once_for is None else row.select_from(once_for)
-        # SQLite needs a WHERE before ON CONFLICT.
-        row = row.where(literal(True) if only_if is None else only_if)
-        adding = self._database.upsert(signals).from_select(("seq", "number", "sent_at", *columns), row)
-        return adding.on_conflict_do_nothing().returning(signals.c.number)
+            return bool(woken and (await link.sql.execute(_ADD, values)).all())
 
 
 async def copy_signals(link: PooledConnection, old_seq: int, new_seq: int) -> None:

@@ -4,10 +4,25 @@ import hashlib
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from sqlalchemy import Boolean, Double, Integer, bindparam, case, cast, func, insert, literal, null, select, union_all
+from sqlalchemy import (
+    Boolean,
+    CompoundSelect,
+    Double,
+    Integer,
+    bindparam,
+    case,
+    cast,
+    func,
+    insert,
+    literal,
+    null,
+    select,
+    union_all,
+)
 
 from shunter.store.database import Database
 from shunter.store.fragments import NOW
+from shunter.store.frequent import FrequentStatement
 from shunter.store.journal import Fence
 from shunter.store.pool import PooledConnection
 from shunter.store.tables import jobs, junctions, steps
@@ -44,7 +59,8 @@ def wait_key(kind: str, name: str, occurrence: int) -> bytes:
 
 
 _SEQ = select(jobs.c.seq).where(jobs.c.seq == bindparam("seq"), jobs.c.id == bindparam("id")).scalar_subquery()
-_KEPT = union_all(
+_TIME = cast(NOW, Double()).label("now")
+_KEPT: CompoundSelect[*tuple[Any, ...]] = union_all(
     select(*steps.c["kind", "name", "occurrence", "digest", "number", "until", "position", "outcome", "fatal"]).where(
         steps.c.seq == _SEQ
     ),
@@ -54,13 +70,14 @@ _KEPT = union_all(
         *junctions.c["name", "occurrence", "digest", "attempt", "finished_at", "position", "result"],
         cast(null(), Boolean),
     ).where(junctions.c.seq == _SEQ),
-    select(literal(""), null(), null(), null(), cast(null(), Integer), cast(NOW, Double), null(), null(), null()),
+    select(literal(""), null(), null(), null(), cast(null(), Integer), _TIME, null(), null(), null()),
 )
+READ_KEPT = FrequentStatement("read_kept", _KEPT)
 
 
 async def read_kept(database: Database, fence: Fence) -> Kept:
     """Junctions that ended come first, in the order in which they did."""
-    rows = [Step(*row) for row in await database.read(_KEPT, {"seq": fence.seq, "id": fence.id})]
+    rows = [Step(*row) for row in await database.run_frequent(READ_KEPT, {"seq": fence.seq, "id": fence.id})]
     rows.sort(key=lambda step: (not step.kind, step.until is None, step.until or 0, step.number or 0))
     return Kept(rows.pop().until or 0, rows)
 

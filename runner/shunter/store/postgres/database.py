@@ -9,17 +9,20 @@ from typing import Any, Self, cast
 import asyncpg
 from sqlalchemy import Column, ColumnElement, Executable, NullPool, Row, Table, any_, literal
 from sqlalchemy.dialects import postgresql
+from sqlalchemy.exc import IntegrityError
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
 from shunter.core.settings import Settings
 from shunter.errors import ConfigurationError
 from shunter.store.database import Database
+from shunter.store.frequent import FrequentStatement
 from shunter.store.health import Fault, Health
 from shunter.store.pool import Pool, PooledConnection
 from shunter.store.postgres.connection import PostgresConnection, fault_of
+from shunter.store.postgres.frequent import routine_for
 from shunter.store.postgres.notifications import Notifications
 from shunter.store.postgres.queue import PostgresQueue
-from shunter.store.postgres.routines import SCHEMA_LOCK
+from shunter.store.postgres.routines import SCHEMA_LOCK, versioned
 from shunter.store.postgres.server import Server, quoted_name
 from shunter.store.qualifying import OWN_SCHEMA
 from shunter.store.records import Signals
@@ -83,6 +86,17 @@ class Postgres(Database):
             await link.driver.execute(f"{_BEGIN_BY_INDEX}; {link.local_limits}")
             rows = (await link.sql.execute(statement, parameters)).all()
             await link.commit()
+        return rows
+
+    async def run_frequent(self, frequent: FrequentStatement, parameters: dict[str, Any]) -> Sequence[Sequence[Any]]:
+        values = [parameters[name] for name in routine_for(frequent).parameters]
+        placeholders = ", ".join(f"${number + 1}" for number in range(len(values)))
+        async with self.writes.borrow(transaction=self.limits_only_transactions) as link:
+            call = f"SELECT * FROM {quoted_name(self.schema)}.{versioned(frequent.name)}({placeholders})"
+            try:
+                rows: list[Sequence[Any]] = await link.driver.fetch(call, *values)
+            except asyncpg.IntegrityConstraintViolationError as error:
+                raise IntegrityError(call, None, error) from error
         return rows
 
     def leading_key(self, column: Column[Any], value: object) -> ColumnElement[bool]:

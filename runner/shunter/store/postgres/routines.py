@@ -8,6 +8,7 @@ from importlib.resources import files
 from inspect import isfunction
 
 from shunter.store import fragments
+from shunter.store.postgres import frequent
 from shunter.store.records import Stage
 
 SCHEMA_LOCK = 0x5348554E_54455202  # "SHUNTER", then a number
@@ -60,12 +61,14 @@ def _digest() -> str:
 def _unversioned_source() -> str:
     template = "\n".join((files(__package__) / "sql" / f"{name}.sql").read_text("utf-8") for name in _FILES)
     shared = {name: value for name, value in vars(fragments).items() if not name.startswith("_")}
-    return template.format(
+    index_lookups = f"{_PINNED} SET enable_hashjoin = off"
+    written = template.format(
         **{stage.name: stage.value for stage in Stage},
         **{name: _Call(value) if isfunction(value) else value for name, value in shared.items()},
         ERROR="error_code, error_message, error_type, error_text, error_traceback",
         FENCE=_FENCE,
         IN_SHARE=_IN_SHARE,
         HASH_JOINS=f"{_PINNED} SET enable_nestloop = off",
-        INDEX_LOOKUPS=f"{_PINNED} SET enable_hashjoin = off",
+        INDEX_LOOKUPS=index_lookups,
     )
+    return f"{written}\n{frequent.source(index_lookups)}"

@@ -1,0 +1,15 @@
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import CompoundSelect, Insert, Select, Update
+
+
+@dataclass(frozen=True, eq=False)
+class FrequentStatement:
+    """A statement that finds a few rows by their keys while a job waits for it. Run it with `Database.run_frequent`.
+
+    Postgres keeps it as a routine, which spares a round trip and the planning. List it in `postgres/frequent.py`.
+    """
+
+    name: str
+    statement: "Select[*tuple[Any, ...]] | CompoundSelect[*tuple[Any, ...]] | Insert | Update"
