@@ -10,9 +10,10 @@ from benchmarks.harness.ballast import MILLION, add_waiting_flows
 from benchmarks.harness.rows import row
 from benchmarks.harness.systems import DBOS
 from benchmarks.harness.trial import Trial, install
-from benchmarks.rows.against_peers import DRAINED_JOBS, drain_rates
+from benchmarks.rows.against_peers import drain_rates
 
 CHILDREN = 10_000
+PLAIN_JOBS = 50_000
 
 
 @row(f"Drain jobs of {STEPS} junctions", peers=[DBOS], goal=15)
@@ -56,7 +57,7 @@ def signal_latency(trial: Trial) -> Iterator[float]:
 def behind_waiting_flows(trial: Trial, flows: int) -> None:
     if flows:
         add_waiting_flows(trial, trial.scaled(flows))
-    trial.fill(trial.scaled(DRAINED_JOBS))
+    trial.fill(trial.scaled(PLAIN_JOBS))
 
 
 def start_rates(trial: Trial, flows: int) -> Iterator[float]:
