@@ -163,7 +163,10 @@ class Transacting(Hooked):
 
 class Ending(Keyed):
     async def on_end(self, input, job, ctx):
-        note("ended", input, job.id, detail=job.state)
+        if input is None:
+            record.note("surprise", job=job.id, detail=f"on_end of {job.id} was given no input.")
+        else:
+            note("ended", input, job.id, detail=job.state)
 
 
 @app.train("deferred")

@@ -32,10 +32,9 @@ class PendingEndings:
     async def remove(self, job_id: UUID) -> None:
         await self._removals.submit(job_id)
 
-    async def postpone(self, job_id: UUID, seconds: float) -> None:
-        await self._database.write(
-            update(endings).where(self._claimed_here([job_id])).values(worker=None, due_at=NOW + seconds)
-        )
+    async def postpone(self, job_id: UUID, seconds: float, *, was_tried: bool = True) -> None:
+        releasing = update(endings).where(self._claimed_here([job_id])).values(worker=None, due_at=NOW + seconds)
+        await self._database.write(releasing if was_tried else releasing.values(tries=endings.c.tries - 1))
 
     async def _remove(self, job_ids: list[UUID]) -> list[None]:
         await self._database.write(delete(endings).where(self._claimed_here(job_ids)))

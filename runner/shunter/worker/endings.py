@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable, Sequence
 from uuid import UUID
 
@@ -15,6 +16,7 @@ from shunter.hooks.runner import HookRunner
 from shunter.store.endings import PendingEndings
 from shunter.store.job_writer import KeyTaken
 from shunter.store.lookup import StoredJob
+from shunter.store.models import IN_USE_AFTER_ACCEPTING
 from shunter.store.notifier import ENDED
 from shunter.store.store import Store
 from shunter.trains.catalog import Catalog
@@ -28,6 +30,7 @@ _AT_ONCE = 32
 _MOST_TRIES = 20
 _BACKOFF = Backoff()
 _PAUSE_WHEN_NONE_IS_DUE = 0.02
+_LEFT_FOR_AT_LEAST, _LEFT_FOR_AT_MOST = 0.2, 30.0
 
 
 class Endings:
@@ -45,6 +48,7 @@ class Endings:
         self._trains = trains
         self._catalog = catalog
         self._lookup = store.lookup
+        self._models = store.models
         self._pending = PendingEndings(store.database, worker)
         self._hooks = hooks
         self._admission = admission
@@ -77,6 +81,11 @@ class Endings:
     async def _call_or_postpone(self, job: StoredJob, tries: int) -> None:
         row = job.row
         try:
+            if await self._is_for_another_version(job):
+                # Ever longer, since the version that can read it may have been rolled back.
+                seconds = min(max((time.time() - row.finished_at) / 4, _LEFT_FOR_AT_LEAST), _LEFT_FOR_AT_MOST)
+                await self._pending.postpone(row.id, seconds, was_tried=False)
+                return
             if tries > _MOST_TRIES:
                 log.error("on_end of %s failed %d times for job %s, and is given up.", row.train, _MOST_TRIES, row.id)
             if tries > _MOST_TRIES or await self._call_and_commit(job):
@@ -86,6 +95,14 @@ class Endings:
         finally:
             del self._in_progress[row.id]
             self.wakeup.set()
+
+    async def _is_for_another_version(self, job: StoredJob) -> bool:
+        """During a deploy, an input that this process cannot read may fit another's model. A run is left likewise."""
+        row, train = job.row, self._catalog[job.row.train]
+        if row.model in (None, train.input.fingerprint) or _input_of(job, train) is not None:
+            return False
+        is_recent = time.time() - row.created_at < IN_USE_AFTER_ACCEPTING
+        return is_recent or await self._models.is_in_use(row.train, row.model)
 
     async def _call_and_commit(self, job: StoredJob) -> bool:
         row = job.row
@@ -103,11 +120,7 @@ class Endings:
 
     async def _on_end(self, hook: HookRun, stored: StoredJob) -> None:
         row, train = stored.row, self._catalog[stored.row.train]
-        job = self._present(stored, train)
-        try:
-            input = train.input.load(row.input)
-        except InvalidInput:
-            input = None
+        job, input = self._present(stored, train), _input_of(stored, train)
         caller = as_parent(stored_principal(row.principal, row.roles), job.id, row.traceparent)
         with HookContext(self._admission, hook, caller, train.name, job.id, job.requeued_from, job.tenant) as ctx:
             async with train.built() as instance:
@@ -115,3 +128,11 @@ class Endings:
                     await instance.on_end(input, job, ctx)  # type: ignore[attr-defined]
                 finally:
                     hook.keep_context()
+
+
+def _input_of(job: StoredJob, train: TrainSpec) -> object:
+    """None if it does not fit this process's model."""
+    try:
+        return train.input.load(job.row.input)
+    except InvalidInput:
+        return None
