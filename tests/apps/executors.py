@@ -22,7 +22,7 @@ from uuid import UUID, uuid4
 from pydantic import BaseModel, Field, SecretStr, field_validator
 from sqlalchemy import MetaData
 
-from shunter import App, Inject, Refused, Remote, RunContext, ShunterError, Train
+from shunter import App, ChildFailed, Inject, Refused, Remote, RetryAfter, RunContext, ShunterError, Signal, Train
 
 KEY = "the-runner-key-of-the-tests"
 app = App()
@@ -499,3 +499,48 @@ def quick() -> None:
 def is_alive(pid):
     state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout.strip()
     return state[:1] not in ("", "Z")
+
+
+class Declined(Exception):
+    def __init__(self, *, code):
+        super().__init__(f"Declined with {code}")
+        self.code = code
+
+
+@app.train("repeats")
+async def repeats(order: Order) -> Order:
+    if order.number < 0:
+        raise Refused("Not a count.")
+    return Order(text=order.text * order.number)
+
+
+@everywhere(signals=[Signal("go", Order)])
+async def flow(train, order, ctx):
+    def decline():
+        order.note("declined")
+        raise Declined(code=51)
+
+    try:
+        try:
+            await done(ctx.junction("pay", decline))
+        except Declined as error:
+            caught = [str(error), error.code]
+        enqueued = await done(ctx.enqueue("repeats", {"text": str(time.time())}))
+        order.note(enqueued.id)
+        await done(ctx.sleep(0.15))
+        go = await done(ctx.wait_for("go"))
+        one = await done(ctx.call(repeats, Order(text=go.payload.text, number=2, subject=str(time.time()))))
+        long = Order(text="x", number=900_000)  # together they are over what one message may hold
+        *many, failed = await done(ctx.map("repeats", [long] * 3 + [Order(number=-1)], return_exceptions=True))
+        await done(ctx.sleep(0.15))
+        assert isinstance(failed, ChildFailed) and ctx.origin_id == ctx.job_id
+        return [caught, go.sender.id, one.text, [len(each.text) for each in many], failed.job.error.message]
+    finally:
+        await done(ctx.junction("last", order.note, "last"))
+
+
+@everywhere()
+async def put_off(train, order, ctx):
+    if ctx.attempt == 1:
+        raise RetryAfter(0.01)
+    await done(ctx.call("repeats", {"number": -1}))

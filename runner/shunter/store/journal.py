@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from sqlalchemy import ARRAY, ColumnElement, Double, Insert, Select, Table, Text, any_, bindparam, case, func, select
+from sqlalchemy import ARRAY, ColumnElement, Insert, Select, Table, Text, any_, bindparam, case, func, select
 from sqlalchemy.types import TypeEngine
 
 from shunter.store.batcher import Batcher
@@ -121,7 +121,7 @@ class Journal:
 
     def _insert_from_arrays(self, kind: type[Entry], running: Any) -> Insert:
         table, fields = _DESTINATIONS[kind].table, _fields_of(kind)
-        types = {"age": Double()} | {column.name: column.type for column in (*running.c, *table.c)}
+        types = {column.name: column.type for column in (*running.c, *table.c)} | {"age": NOW.type}
         arrays = (_array(f"{kind.__name__}_{name}", types[name]) for name in fields)
         given = func.unnest(*arrays).table_valued(*fields).render_derived()
         values: dict[str, ColumnElement[Any]] = {name: given.c[name] for name in fields if name in table.c}

@@ -258,7 +258,7 @@ class Attempt(Run):
 
     @property
     def suspension(self) -> Suspension | None:
-        return self._keeper and self._keeper.suspension
+        return self._keeper.suspension if self._keeper else None
 
     async def answer(self, request: Request) -> Reply:
         return await self._keeper_of(self._history or await self._read_history()).answer(request)

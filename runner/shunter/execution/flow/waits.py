@@ -161,7 +161,7 @@ class Waits:
     async def _until_ready(self, begun: Reply) -> tuple[int, Outcome]:
         loop, wait, task = asyncio.get_running_loop(), begun.wait, asyncio.current_task()
         assert task
-        result = self._open[wait] = loop.create_future()
+        result = self._open[wait] = asyncio.Future[tuple[int, Outcome]]()
         # A wait that the train has cancelled before is left alone, for long enough that it can do so again.
         watching = loop.call_later(_TIME_TO_CANCEL_AGAIN, self._watch, wait) if begun.was_cancelled else None
         if not watching:
