@@ -34,7 +34,9 @@ def digest_of_call(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: Mappin
 
 def _encoded(value: Any, holders: tuple[int, ...]) -> bytes:
     """`holders` are the ids of the containers around the value."""
-    if isinstance(value, Enum):
+    if type(value) is tuple and not holders:  # the arguments themselves, which need none of the tests below
+        return _hash(b"[", [_encoded(item, (id(value),)) for item in value])
+    if type(value) not in (str, int) and isinstance(value, Enum):
         return _encoded(value.value, holders)
     if isinstance(value, str):
         return b"s" + value.encode("utf-8", "surrogatepass")

@@ -7,7 +7,7 @@ import itertools
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from datetime import datetime
 from typing import Any, TypeVar
@@ -37,6 +37,24 @@ _enclosing: ContextVar[tuple[object, str]] = ContextVar("shunter_junction", defa
 class _NothingToAwait:
     def __await__(self) -> Generator[None, None, None]:
         yield from ()
+
+
+class _Inside:
+    """Around a junction's function. A generator would cost several times as much."""
+
+    __slots__ = ("_enclosing", "_span", "_token")
+
+    def __init__(self, enclosing: tuple[object, str], span: AbstractContextManager[object]) -> None:
+        self._enclosing = enclosing
+        self._span = span
+
+    def __enter__(self) -> None:
+        self._token = _enclosing.set(self._enclosing)
+        self._span.__enter__()
+
+    def __exit__(self, *raised: Any) -> None:
+        self._span.__exit__(*raised)
+        _enclosing.reset(self._token)
 
 
 class BaseContext(ABC):
@@ -194,14 +212,8 @@ class BaseContext(ABC):
         self._activity.raised.append((error := kept_errors.unpack(junction.kept), (name, junction.occurrence)))
         raise error
 
-    @contextmanager
-    def _inside(self, name: str, occurrence: int) -> Iterator[None]:
-        token = _enclosing.set((self, f"{name}#{occurrence}/"))
-        try:
-            with self._run.inside_junction(name, occurrence):
-                yield
-        finally:
-            _enclosing.reset(token)
+    def _inside(self, name: str, occurrence: int) -> AbstractContextManager[object]:
+        return _Inside((self, f"{name}#{occurrence}/"), self._run.inside_junction(name, occurrence))
 
     def _within_cap(self, name: str, result: bytes) -> bytes:
         if len(result) > (limit := self._run.max_result_bytes):

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any, get_type_hints
 
 from shunter.codec import ValueCodec
@@ -12,6 +12,8 @@ _codecs: dict[object, ValueCodec] = {}
 
 
 def result_codec(fn: Callable[..., Any]) -> ValueCodec:
+    if type(fn) is FunctionType and not fn.__dict__ and (known := _codecs.get(fn.__code__)):  # it wraps nothing
+        return known
     while isinstance(fn := inspect.unwrap(fn), functools.partial):
         fn = fn.func
     if not (inspect.isroutine(fn) or isinstance(fn, type)):

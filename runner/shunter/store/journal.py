@@ -93,8 +93,8 @@ class Journal:
         by_kind = {kind: list(of_kind.values()) for kind, of_kind in latest.items() if of_kind}
         write = self._write_in_transaction if self._database.single_writer else self._write_in_one_statement
         running = await write(list({entry.fence.seq for entry in entries}), by_kind)
-        cancel_requested = {(job.seq, job.id.int, job.attempt): job.cancel_requested for job in running}
-        return [cancel_requested.get((seq, id.int, attempt)) for (seq, id, attempt), *_ in entries]
+        cancel_requested = {(seq, id, attempt): requested for seq, id, attempt, requested, *_ in running}
+        return [cancel_requested.get(entry.fence) for entry in entries]
 
     async def _write_in_transaction(self, seqs: list[int], by_kind: dict[type[Entry], list[Entry]]) -> Sequence[Any]:
         async with self._database.transaction() as link:
@@ -112,7 +112,8 @@ class Journal:
         for kind, entries in by_kind.items():
             fences, *columns = zip(*entries, strict=True)
             for name, values in zip(_fields_of(kind), (*zip(*fences, strict=True), *columns), strict=True):
-                arrays[f"{kind.__name__}_{name}"] = values
+                # `unnest` fills a short array with NULL, which is cheaper than sending them.
+                arrays[f"{kind.__name__}_{name}"] = () if values.count(None) == len(values) else values
         if (kinds := tuple(by_kind)) not in self._statements:
             running = _RUNNING.where(queue.c.seq == any_(_array("seqs", queue.c.seq.type))).cte("running")
             inserts = (self._insert_from_arrays(kind, running).cte(kind.__name__) for kind in kinds)

@@ -2,26 +2,24 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
-from typing import NoReturn, Protocol, TypeVar
+from typing import NoReturn, Protocol
 from uuid import UUID
 
 from shunter.admission.batch import Result
 from shunter.admission.enqueue import Admission
-from shunter.core.background import OUTAGE_RETRY
 from shunter.core.jobs import Accepted, to_datetime
 from shunter.core.principal import Principal, stored_principal
 from shunter.core.settings import Settings
 from shunter.errors import Unavailable
 from shunter.execution.bus import TrainBus
-from shunter.execution.failure import Failure, JunctionMismatch, RunEnded
+from shunter.execution.failure import Failure, JunctionMismatch
 from shunter.execution.flow.requests import MAX_STEPS, Reply, Request
-from shunter.execution.run import Child, Junction, JunctionCall, Place, Run, Stop
-from shunter.store.journal import Entry, Fence, JunctionEntry, ProgressEntry, StepEntry
-from shunter.store.open_transactions import refuse_second_writer
+from shunter.execution.run import Child, Junction, JunctionCall, Place, Stop
+from shunter.store.journal import Journal, JunctionEntry, StepEntry
 from shunter.store.records import Claimed, Verdict
 from shunter.store.steps import Step
 from shunter.store.store import Store
@@ -36,8 +34,7 @@ from shunter.worker.flow.news import News
 from shunter.worker.flow.outcomes import ChildOutcomes
 from shunter.worker.history import History
 from shunter.worker.unwritten_starts import UnwrittenStarts
-
-T = TypeVar("T")
+from shunter.worker.writing_run import WritingRun
 
 _NO_HISTORY = History(())
 _STILL_CURRENT = 0.02  # seconds for which the answer to a write stands for the start of the next junction
@@ -65,13 +62,11 @@ class AttemptDependencies:
     news: News = field(default_factory=News)
 
 
-class Attempt(Run):
+class Attempt(WritingRun):
     verdict: Verdict  # set as soon as the train has stopped
     exception: BaseException | None = None
     direct = False
     settlement: asyncio.Future[Verdict | Unavailable | None] | None = None
-    last_write: asyncio.Future[None] | None = None  # while writes are under way; the verdict waits for them
-    _writes_under_way = 0
     bus: TrainBus  # set when it starts
     _history: History | None = None
     _reading: asyncio.Task[list[Step]] | None = None
@@ -79,7 +74,6 @@ class Attempt(Run):
     _starts_written: asyncio.Future[bool | None] | None = None
     _steps = 0
     _idle_time = 0.0  # spent waiting in memory
-    confirmed_at = 0.0  # when a write last showed that the attempt may go on
 
     def __init__(self, dependencies: AttemptDependencies, train: TrainSpec, job: Claimed) -> None:
         self._uses = dependencies
@@ -134,25 +128,35 @@ class Attempt(Run):
             raise Unavailable(result.detail)
         return result
 
-    @cached_property
-    def fence(self) -> Fence:
-        return Fence(self.job.seq, self.job_id, self.job.attempt)
-
     def running_time(self, now: float) -> float:
         """Of the whole attempt, as its timeout counts it. May be called from any thread."""
         started_at = self.started_at
         return (self.job.ran_for or 0) + (0 if started_at is None else now - started_at - self._idle_time)
 
+    def write_what_is_left(self) -> None:
+        """Called when the train has stopped."""
+        self.write_progress()
+        if self.confirmed_at:
+            self._write_starts()
+
+    @property
+    def _journal(self) -> Journal:
+        return self._uses.store.journal
+
     # Junctions
 
     async def begin_junction(self, call: JunctionCall) -> Junction:
         history = self._history or await self._read_history()
-        junction = await history.match(call)
+        junction = Junction(call.order) if history is _NO_HISTORY else await history.match(call)
         if junction.kept is None:
             if not history.knows(call.name, junction.occurrence):
                 self.count_step()
-            if self.stop_reason is None:
-                await self._record_start(JunctionEntry(self.fence, call.name, junction.occurrence, call.digest))
+            start = JunctionEntry(self.fence, call.name, junction.occurrence, call.digest)
+            # The write also tells whether the job must stop. If the last one has just told that, nothing waits for it.
+            if self.stop_reason is None and time.monotonic() - self.confirmed_at < _STILL_CURRENT:
+                self._unwritten_starts.add(start, self._write_starts)
+            elif self.stop_reason is None:
+                await self._record(start)
             if self.check_cancelled():
                 raise asyncio.CancelledError
         return junction
@@ -171,16 +175,9 @@ class Attempt(Run):
         else:
             await self._record(entry)
 
-    async def _record_start(self, entry: JunctionEntry) -> None:
-        """The write also tells whether the job must stop. If the last one has just told that, nothing waits for it."""
-        if time.monotonic() - self.confirmed_at < _STILL_CURRENT:
-            self._unwritten_starts.add(entry)
-        else:
-            await self._record(entry)
-
     @cached_property
     def _unwritten_starts(self) -> UnwrittenStarts:
-        return UnwrittenStarts(self.loop, self._write_starts)
+        return UnwrittenStarts(self.loop)
 
     def _write_starts(self) -> None:
         for entry in self._unwritten_starts.take_all():
@@ -295,69 +292,3 @@ class Attempt(Run):
 
     def _entry_of(self, step: Step) -> StepEntry:
         return StepEntry(self.fence, *(getattr(step, name) for name in StepEntry._fields[1:]))
-
-    # Writing
-
-    def _store_progress(self, done: int, total: int | None) -> None:
-        self._write(ProgressEntry(self.fence, done, total))  # It is not tried again, so an outage may lose it.
-
-    async def _record_all(self, entries: Sequence[Entry]) -> None:
-        if entries:
-            answers = await self._despite_outages(lambda: asyncio.shield(asyncio.gather(*map(self._write, entries))))
-            self._note_answer(answers[-1])
-
-    async def _record(self, entry: Entry) -> None:
-        self._note_answer(await self._despite_outages(lambda: asyncio.shield(self._write(entry))))
-
-    def _note_answer(self, cancel_requested: bool | None) -> None:
-        if cancel_requested is False:
-            self.confirmed_at = time.monotonic()
-        else:
-            self.stop(Stop.CANCEL if cancel_requested else Stop.LEASE)
-
-    def write_what_is_left(self) -> None:
-        """Called when the train has stopped."""
-        self.write_progress()
-        if self.confirmed_at:
-            self._write_starts()
-
-    def _write(self, entry: Entry) -> asyncio.Future[bool | None]:
-        def on_done(write: asyncio.Future[bool | None]) -> None:
-            self._end_write()
-            if not write.cancelled():
-                write.exception()  # marks an error as seen, since nobody may be waiting for it
-
-        write = self._uses.store.journal.record(entry)
-        self._begin_write()
-        write.add_done_callback(on_done)
-        return write
-
-    async def before_verdict(self, action: Callable[[], Awaitable[T]]) -> T:
-        """If the train returns while a task of its own is in this write, the job does not end until the write has."""
-        self._begin_write()
-        try:
-            return await self._despite_outages(action)
-        finally:
-            self._end_write()
-
-    def _begin_write(self) -> None:
-        self._writes_under_way += 1
-        self.last_write = self.last_write or self.loop.create_future()
-
-    def _end_write(self) -> None:
-        self._writes_under_way -= 1
-        if self.last_write and not self._writes_under_way:
-            self.last_write.set_result(None)
-            self.last_write = None
-
-    async def _despite_outages(self, action: Callable[[], Awaitable[T]]) -> T:
-        """It gives up when the train must stop, because a thread that waits here cannot be interrupted otherwise."""
-        while not self.has_ended:
-            try:
-                return await action()
-            except Unavailable:
-                if self.check_cancelled():
-                    raise asyncio.CancelledError from None
-                refuse_second_writer()  # another task of the train may have taken SQLite's write lock since
-                await asyncio.sleep(OUTAGE_RETRY)
-        raise RunEnded

@@ -67,9 +67,9 @@ def as_parent(
 class DetachedParent:
     """Enqueues for a train that `app.bus.run` runs, and that therefore has no job."""
 
-    def __init__(self, admission: Admission, show_job: ShowJob | None = None) -> None:
+    def __init__(self, admission: Admission, show_job: ShowJob) -> None:
         self._admission = admission
-        self._outcomes = ChildOutcomes(admission.store, admission.catalog, show_job)  # type: ignore[arg-type]
+        self._outcomes = ChildOutcomes(admission.store, admission.catalog, show_job)
 
     async def enqueue(self, train: TrainName, children: Sequence[Child]) -> list[Result]:
         caller = as_parent(None, None)

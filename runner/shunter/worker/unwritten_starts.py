@@ -10,10 +10,8 @@ _LONGEST_DELAY = 0.02
 
 
 class UnwrittenStarts:
-    def __init__(self, loop: asyncio.AbstractEventLoop, write: Callable[[], None]) -> None:
-        """`write` is called when some have waited long enough."""
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
-        self._write = write
         self._under_way: dict[tuple[str, int], tuple[JunctionEntry, float]] = {}
         self._unwritten: set[tuple[str, int]] = set()
         self._timer: asyncio.TimerHandle | None = None
@@ -21,10 +19,11 @@ class UnwrittenStarts:
     def __bool__(self) -> bool:
         return bool(self._unwritten)
 
-    def add(self, start: JunctionEntry) -> None:
+    def add(self, start: JunctionEntry, write: Callable[[], None]) -> None:
+        """`write` is called if any are still here after a moment."""
         self._under_way[start.name, start.occurrence] = start, time.monotonic()
         self._unwritten.add((start.name, start.occurrence))
-        self._timer = self._timer or self._loop.call_later(_LONGEST_DELAY, self._on_time)
+        self._timer = self._timer or self._loop.call_later(_LONGEST_DELAY, self._on_time, write)
 
     def end(self, name: str, occurrence: int) -> tuple[bytes | None, float]:
         """The junction's digest and age, with which the record of its end stands for its start too."""
@@ -37,7 +36,7 @@ class UnwrittenStarts:
         unwritten, self._unwritten, now = self._unwritten, set(), time.monotonic()
         return [start._replace(age=now - began_at) for start, began_at in map(self._under_way.__getitem__, unwritten)]
 
-    def _on_time(self) -> None:
+    def _on_time(self, write: Callable[[], None]) -> None:
         self._timer = None
         if self._unwritten:
-            self._write()
+            write()

@@ -49,19 +49,16 @@ class Turns:
 
     async def take(self, turn: int) -> None:
         try:
-            await self._take(turn)
+            if turn < self._kept:  # Tasks that the train had started were running when this result first came.
+                await asyncio.sleep(0)
+                await asyncio.sleep(0)
+            if self.concurrent:
+                await self._wait_at(turn)
+            else:
+                self._next = max(self._next, turn + 1)
         except asyncio.CancelledError:
             self.give_up(turn)
             raise
-
-    async def _take(self, turn: int) -> None:
-        if turn < self._kept:  # Tasks that the train had started were running when this result first came.
-            await asyncio.sleep(0)
-            await asyncio.sleep(0)
-        if not (self.concurrent or self._giving):
-            self._next = max(self._next, turn + 1)
-        else:
-            await self._wait_at(turn)
 
     async def after_kept(self) -> None:
         """Holds a step back until the kept results are out, since one of them may make the train cancel it."""
