@@ -123,12 +123,13 @@ async def test_inputs_with_a_fresh_time_get_their_kept_children(app):
             accepted += await ctx.enqueue_many(double, [{"n": time.time()}, {"n": 1}])
             seen.update(one.id for one in accepted)
             await ctx.sleep(random.uniform(1, 2))
-        await ctx.call(double, {"n": time.time()}, name="one")
+        for _ in range(2):
+            await ctx.call(double, {"n": time.time()})
         await ctx.map(double, [{"n": time.time()}] * 2)
         await ctx.sleep(1)
 
     [job] = await drained(app, "fresh")
-    assert (job.error, len(seen), job.children["succeeded"]) == (None, 6, 9)
+    assert (job.error, len(seen), job.children["succeeded"]) == (None, 6, 10)
 
 
 async def test_a_replay_that_asks_for_other_children_fails_and_says_why(app):
@@ -158,6 +159,19 @@ async def test_a_replay_that_asks_for_other_children_fails_and_says_why(app):
     jobs = await drained(app, *changes)
     assert [(job.attempt, "in a junction" in job.error.message) for job in jobs] == [(1, True)] * len(changes)
     assert [job.children["succeeded"] if job.children else 0 for job in jobs] == [1, 2, 0, 1, 2]
+
+
+async def test_a_call_does_not_keep_the_child_of_an_input_that_comes_later(app):
+    double, runs = with_double(app), []
+
+    @app.train("shifts")
+    async def shifts(ctx: RunContext) -> None:
+        runs.append(1)
+        for n in [1, 2] if len(runs) < 3 else [3, 1]:
+            await ctx.call(double, {"n": n})
+
+    [job] = await drained(app, "shifts")
+    assert ("which kept child is whose" in job.error.message, job.children["succeeded"]) == (True, 2)
 
 
 @pytest.mark.parametrize("seed", range(2))

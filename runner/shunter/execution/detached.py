@@ -12,8 +12,8 @@ from shunter.errors import ShunterError
 from shunter.execution.child_keys import by_position
 from shunter.execution.failure import Failure
 from shunter.execution.flow.in_memory import Children, WaitsInMemory
-from shunter.execution.flow.requests import Reply, Request
 from shunter.execution.run import Child, Junction, JunctionCall, Place, Run
+from shunter.execution.wait_requests import Reply, Request
 from shunter.trains.catalog import Catalog
 from shunter.trains.spec import TrainSpec
 from shunter.trains.train import TrainName

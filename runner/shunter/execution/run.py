@@ -16,7 +16,7 @@ from shunter.core.options import Options
 from shunter.core.principal import Principal
 from shunter.errors import ShunterError
 from shunter.execution.failure import Failure
-from shunter.execution.flow.requests import Reply, Request
+from shunter.execution.wait_requests import Reply, Request
 from shunter.trains.catalog import Catalog
 from shunter.trains.spec import TrainSpec
 from shunter.trains.train import TrainName

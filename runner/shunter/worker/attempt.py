@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NoReturn, Protocol
 from uuid import UUID
 
@@ -17,8 +17,8 @@ from shunter.core.settings import Settings
 from shunter.errors import Unavailable
 from shunter.execution.bus import TrainBus
 from shunter.execution.failure import Failure, JunctionMismatch
-from shunter.execution.flow.requests import MAX_STEPS, Reply, Request
 from shunter.execution.run import Child, Junction, JunctionCall, Place, Stop
+from shunter.execution.wait_requests import MAX_STEPS, Reply, Request
 from shunter.store.journal import Journal, JunctionEntry, StepEntry
 from shunter.store.records import Claimed, Verdict
 from shunter.store.steps import Step
@@ -211,10 +211,7 @@ class Attempt(WritingRun):
     async def enqueue(self, train: TrainName, children: Sequence[Child], place: Place) -> list[Result]:
         if place.wait is not None:
             assert self._keeper
-            awaited_by, keyed = self._keeper.keyed(place.wait, self.origin_id, children)
-            results = await self._enqueue(train, keyed, awaited_by)
-            self._keeper.note_children(place.wait, [one.id for one in results if isinstance(one, Accepted)])
-            return results
+            return await self._keeper.add_children(place.wait, self.origin_id, children, partial(self._enqueue, train))
         if place.is_replayed:
             return await self._enqueue_once(self.catalog.find(train), children, place.concurrent)
         # A child's key holds the occurrence of its junction, which a later attempt learns from that junction's start.

@@ -14,8 +14,8 @@ from shunter.core.options import Options
 from shunter.core.principal import Caller, Principal, TrustedScope
 from shunter.errors import IdempotencyConflict, Unavailable
 from shunter.execution.child_keys import CHILDREN_AT_ONCE
-from shunter.execution.flow.requests import FailedChild, Outcome
 from shunter.execution.run import Child
+from shunter.execution.wait_requests import FailedChild, Outcome
 from shunter.trains.spec import TrainSpec
 from shunter.trains.train import TrainName
 from shunter.worker.flow.outcomes import ChildOutcomes, ShowJob

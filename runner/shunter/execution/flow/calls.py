@@ -20,9 +20,9 @@ from shunter.errors import ChildFailed
 from shunter.execution.child_keys import CHILDREN_AT_ONCE, identified
 from shunter.execution.failure import CannotWait
 from shunter.execution.flow import kept_errors
-from shunter.execution.flow.requests import BeginWait, FailedChild, Outcome
 from shunter.execution.flow.waits import Waits
 from shunter.execution.run import Child, Place
+from shunter.execution.wait_requests import BeginWait, FailedChild, Outcome
 from shunter.trains.signal import Received, Signal
 from shunter.trains.train import TrainName
 

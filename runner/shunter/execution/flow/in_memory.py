@@ -8,7 +8,7 @@ from typing import Protocol
 from uuid import UUID
 
 from shunter.execution.failure import CannotWait
-from shunter.execution.flow.requests import (
+from shunter.execution.wait_requests import (
     BeginWait,
     CancelWait,
     Check,

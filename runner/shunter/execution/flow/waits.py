@@ -10,7 +10,9 @@ from typing import Any
 
 from shunter.execution.failure import Suspended
 from shunter.execution.flow import kept_errors
-from shunter.execution.flow.requests import (
+from shunter.execution.flow.turns import Turns, let_train_act
+from shunter.execution.run import Run
+from shunter.execution.wait_requests import (
     MAX_STEPS,
     BeginWait,
     Blame,
@@ -25,8 +27,6 @@ from shunter.execution.flow.requests import (
     Seal,
     Suspend,
 )
-from shunter.execution.flow.turns import Turns, let_train_act
-from shunter.execution.run import Run
 
 _SHORT_WAIT = 0.1  # not worth a suspension and a replay
 _QUIET = 0.1  # how long a train that has tasks of its own must make no call before it is suspended
@@ -106,6 +106,8 @@ class Waits:
 
     async def note_junction(self) -> None:
         """The train goes on, so the waits that it cancelled are given up, unless it is only cleaning up."""
+        if self._turns.concurrent:
+            await let_train_act()  # a task that was cancelled just now has yet to learn of it
         if self._unsent and sys.exception() is None:
             await self._send_unsent()
 

@@ -11,8 +11,8 @@ import msgspec
 from shunter.core.jobs import State
 from shunter.errors import FieldError
 from shunter.execution.failure import Failure
-from shunter.execution.flow.requests import Request
 from shunter.execution.run import Place
+from shunter.execution.wait_requests import Request
 
 
 class _Message(msgspec.Struct, tag=True, omit_defaults=True):

@@ -18,7 +18,6 @@ from shunter.core.jobs import Accepted
 from shunter.core.principal import Principal, stored_principal
 from shunter.errors import InputTooLarge, InvalidInput, ShunterError
 from shunter.execution.failure import CannotWait, Failure, RunEnded, Suspended, failure_of, retry_delay
-from shunter.execution.flow.requests import Reply, Request
 from shunter.execution.output_cap import oversized_output
 from shunter.execution.relay import messages, packing
 from shunter.execution.relay.messages import (
@@ -42,6 +41,7 @@ from shunter.execution.relay.messages import (
 from shunter.execution.relay.side_loop import side_loop
 from shunter.execution.relay.trace_context import current_traceparent, under_span
 from shunter.execution.run import Child, Executor, Junction, JunctionCall, Place, Run, Stop
+from shunter.execution.wait_requests import Reply, Request
 from shunter.logs import current_job
 from shunter.trains.catalog import Catalog
 from shunter.trains.spec import TrainSpec

@@ -2,15 +2,18 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, NoReturn, Protocol, TypeVar
+from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
 from uuid import UUID
 
 import msgspec
 
+from shunter.admission.batch import Result
+from shunter.core.jobs import Accepted
 from shunter.execution.child_keys import by_position
-from shunter.execution.flow.requests import (
+from shunter.execution.run import Child
+from shunter.execution.wait_requests import (
     BeginWait,
     Blame,
     CancelWait,
@@ -24,7 +27,6 @@ from shunter.execution.flow.requests import (
     Seal,
     Suspend,
 )
-from shunter.execution.run import Child
 from shunter.store.journal import Fence
 from shunter.store.signals import StoredSignal
 from shunter.store.steps import CANCELLED, FAILURE, Step, wait_key
@@ -75,6 +77,7 @@ class _Wait:
     is_new: bool
     child_wait: int = 0
     children: list[UUID] = field(default_factory=list)
+    adding: asyncio.Task[list[Result]] | None = None  # the latest of its children
     outcome: Outcome | None = None  # from when a check finds it until it is kept
 
     @property
@@ -109,7 +112,7 @@ class StepKeeper:
         self._always_suspends = always_suspends and not attempt.direct
         self._waits: list[_Wait] = []
         self._failures = dict(history.failures)
-        self._news_seen = news.count
+        self._news_seen = news.count, 0.0
         news.subscribe(store.notifier)
 
     async def answer(self, request: Request) -> Reply:
@@ -121,7 +124,7 @@ class StepKeeper:
             case Linger(seconds, idle):
                 began = time.monotonic()
                 try:
-                    await self._news.wait(self._news_seen, seconds)
+                    await self._news.wait(*self._news_seen, seconds)
                 finally:
                     self._attempt.note_idle(time.monotonic() - began if idle else 0)
             case Seal(wait):
@@ -139,13 +142,20 @@ class StepKeeper:
                 await self._blame([self._failures.get(one) for one in junctions] + [self._waits[w].step for w in waits])
         return Reply()
 
-    def keyed(self, number: int, origin_id: UUID, children: Sequence[Child]) -> tuple[int, list[Child]]:
-        """The wait's id in the store, and its next children with their idempotency keys."""
+    async def add_children(
+        self,
+        number: int,
+        origin_id: UUID,
+        children: Sequence[Child],
+        enqueue: Callable[[list[Child], int], Coroutine[Any, Any, list[Result]]],
+    ) -> list[Result]:
+        """If the train cancels the wait meanwhile, the enqueue still ends first, so that no child is overlooked."""
         wait = self._waits[number]
-        return wait.child_wait, by_position(f"{origin_id} {wait.key.hex()}", len(wait.children), children)
-
-    def note_children(self, wait: int, ids: Sequence[UUID]) -> None:
-        self._waits[wait].children += ids
+        keyed = by_position(f"{origin_id} {wait.key.hex()}", len(wait.children), children)
+        wait.adding = asyncio.create_task(enqueue(keyed, wait.child_wait))
+        results, wait.adding = await asyncio.shield(wait.adding), None
+        wait.children += [result.id for result in results if isinstance(result, Accepted)]
+        return results
 
     async def _begin(self, call: BeginWait) -> Reply:
         train = self._catalog.find(call.target) if call.kind == "children" else None
@@ -187,7 +197,7 @@ class StepKeeper:
         wait.children = []
 
     async def _check(self, numbers: list[int]) -> Reply:
-        self._news_seen = self._news.count
+        self._news_seen = self._news.count, time.monotonic()
         waits = [self._waits[number] for number in numbers]
         if any(wait.step.until is not None for wait in waits):
             await self._attempt.before_verdict(self._clock.set)
@@ -252,6 +262,8 @@ class StepKeeper:
         await self._abandon_children(wait)
 
     async def _abandon_children(self, wait: _Wait) -> None:
+        if wait.adding:
+            await asyncio.wait([wait.adding])
         if wait.child_wait:
             fence = self._attempt.fence
             await self._attempt.before_verdict(lambda: self._store.child_waits.abandon(fence, wait.child_wait))

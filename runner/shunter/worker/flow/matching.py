@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from shunter.execution.failure import JunctionMismatch
-from shunter.execution.flow.requests import BeginWait
 from shunter.execution.run import JunctionCall
+from shunter.execution.wait_requests import BeginWait
 from shunter.store.steps import CANCELLED, Step
 from shunter.worker.junctions import EarlierJunction, JunctionMatcher
 
@@ -20,6 +20,8 @@ class WaitMatcher:
             self._free[step.kind, step.name][step.occurrence] = step
         self._kept_names = set(self._free)
         self._taken: set[tuple[str, str, int]] = set()
+        self._kept_digests = {(step.name, step.digest[:_DIGEST]) for step in kept if step.digest}
+        self._taken_by_place: set[tuple[str, bytes]] = set()
         self._calls = Counter[tuple[str, str]]()
         self._children = JunctionMatcher(
             EarlierJunction(step.name, step.occurrence, (step.digest or b"")[:_DIGEST], _stands(step))
@@ -71,13 +73,24 @@ class WaitMatcher:
 
     async def _match_children(self, call: BeginWait, name: str, order: int) -> int:
         try:
-            return (await self._children.match(JunctionCall(name, order, call.digest, call.concurrent)))[0]
+            digest = call.digest if call.concurrent else self._digest_by_place(name, order, call.digest)
+            return (await self._children.match(JunctionCall(name, order, digest, call.concurrent)))[0]
         except JunctionMismatch:
             raise JunctionMismatch.because(
                 f"The train waits for {name} more than once, and with an input that it did not have before the replay, "
-                "so it cannot be told which kept child is whose. Make times and ids in a junction, or give each call "
+                "so it cannot be told which kept child is whose. Make the input in a junction, or give each call "
                 "or map its own name=."
             ) from None
+
+    def _digest_by_place(self, name: str, order: int, digest: bytes) -> bytes:
+        """An input that no kept wait had, as with a fresh time in it, stands for the one at its place in the order."""
+        if (name, digest) in self._taken_by_place:
+            raise JunctionMismatch.of(name)
+        here = self._free["children", name].get(order)
+        if here is None or here.digest is None or (name, digest) in self._kept_digests:
+            return digest
+        self._taken_by_place.add((name, here.digest[:_DIGEST]))
+        return here.digest[:_DIGEST]
 
     def _check_children(self, call: BeginWait, name: str, kept: Step | None, digest: bytes) -> None:
         if kept is None or kept.digest is None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import time
 from contextlib import suppress
 
 from shunter.core.background import Wakeup
@@ -22,7 +23,7 @@ class News:
     def subscribe(self, notifier: Notifier) -> None:
         self._wakeups = self._wakeups or [notifier.subscribe(signal) for signal in (SIGNALLED, CHILD_WAIT_ENDED)]
 
-    async def wait(self, seen: int, timeout: float) -> None:
+    async def wait(self, seen: int, seen_at: float, timeout: float) -> None:
         self._waiting += 1
         self._listening = self._listening or [
             asyncio.create_task(self._listen(wakeup), context=contextvars.Context()) for wakeup in self._wakeups
@@ -32,7 +33,7 @@ class News:
                 async with asyncio.timeout(timeout):
                     while self.count == seen:
                         await self._came.wait()
-                    await asyncio.sleep(_SPACING)
+                    await asyncio.sleep(seen_at + _SPACING - time.monotonic())
         finally:
             self._waiting -= 1
             while self._listening and not self._waiting:

@@ -8,7 +8,7 @@ import msgspec
 
 from shunter.core.jobs import Job, State
 from shunter.errors import JobNotFound
-from shunter.execution.flow.requests import FailedChild, Outcome
+from shunter.execution.wait_requests import FailedChild, Outcome
 from shunter.store.child_waits import Abandoned, AllEnded, Cycle, FirstFailure
 from shunter.store.lookup import StoredJob
 from shunter.store.store import Store
