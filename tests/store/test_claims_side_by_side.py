@@ -10,8 +10,10 @@ from sqlalchemy import update
 
 from shunter.core.jobs import new_job_id
 from shunter.store.fragments import MADE_DUE_AT_ONCE
+from shunter.store.lifecycle import verdict_on
 from shunter.store.records import Action, Stage
 from shunter.store.tables import queue
+from shunter.store.waking import wake
 from tests.store.conftest import Bench, settle_and_claim
 from tests.support.waiting import eventually
 
@@ -167,3 +169,30 @@ async def test_beside_an_old_snapshot_claims_skip_what_is_dead_and_miss_nothing(
     urgent = await bench.add(priority=1)
     assert await bench.claim_seqs(1) == [urgent]
     assert sorted(await bench.claim_seqs()) == [first.seq, seqs[4]]
+
+
+@on_postgres
+@pytest.mark.parametrize("behind", [1, 2])
+async def test_a_cancel_strands_no_parked_job_that_another_transaction_has_locked(bench, behind):
+    head, following, *_ = await bench.add_all([bench.job(subject_key="k") for _ in range(1 + behind)])
+    [job] = await bench.claim()
+    await bench.end(job, Action.RETRIED, due_in=100)
+    [row] = await bench.database.read(queue.select().where(queue.c.seq == head))
+    async with bench.database.transaction() as link:
+        await wake(bench.database, link, [following])
+        assert await bench.store.lifecycle.settle([verdict_on(row, Action.CANCELLED)]) == set()
+    assert await bench.store.lifecycle.cancel([head]) == {head}
+    assert await bench.claim_seqs() == [following]
+
+
+@pytest.mark.parametrize("has_run", [False, True])
+async def test_a_job_that_is_given_back_keeps_its_subject_only_if_it_has_run(bench, has_run):
+    first = await bench.add(subject_key="k")
+    [job] = await bench.claim()
+    if has_run:
+        await bench.end(job, Action.RELEASED)
+        [job] = await bench.claim()
+    urgent = await bench.add("b", subject_key="k", priority=9)
+    assert await bench.claim() == []
+    await bench.end(job, Action.UNCLAIMED)
+    assert await bench.claim_seqs(trains=["b"]) + await bench.claim_seqs() == [first if has_run else urgent]

@@ -23,7 +23,7 @@ class Job:
     priority: int
     subject: str | None
     state: str  # staged, future, due, running or held
-    started: bool = False
+    started: int = 0  # its claims, less those that were given back
     cancel_requested: bool = False
 
 
@@ -87,6 +87,7 @@ async def test_the_store_does_what_the_model_does(bench, seed):
             verdicts.append(bench.verdict(running.pop(job.seq), ending, due_in=1000.0 * (ending == Action.RETRIED)))
             if ending in RETURNS and not job.cancel_requested:
                 job.state = "future" if ending == Action.RETRIED else "due"
+                job.started -= ending == Action.UNCLAIMED
             elif ending == Action.FAILED and job.train == "holding" and job.subject:
                 job.state = "held"
             else:
@@ -96,7 +97,7 @@ async def test_the_store_does_what_the_model_does(bench, seed):
         assert not result.stale
         model.check_claim(started := [model.jobs[job.seq] for job in result.claimed], slots, known)
         for job, claimed in zip(started, result.claimed, strict=True):
-            job.state, job.started, running[job.seq] = "running", True, claimed
+            job.state, job.started, running[job.seq] = "running", job.started + 1, claimed
 
     async def cancel():
         chosen = some(model.in_state("staged", "future", "due", "running"))

@@ -9,6 +9,7 @@ from sqlalchemy import update
 
 from shunter.store.records import Action
 from shunter.store.tables import tenants, trains
+from shunter.store.waking import wake
 
 
 async def fill(bench, counts, **fields):
@@ -113,3 +114,50 @@ async def test_a_job_that_resumes_goes_on_with_its_attempt_and_uses_no_rate(benc
     assert (resumed.attempt, resumed.ran_for) == (1, 2.5)
     await bench.end(resumed, Action.SUSPENDED, wait_kind="signal")
     assert await bench.claim() == []
+
+
+async def test_jobs_of_a_higher_priority_do_not_move_the_turn(bench):
+    await bench.declare("a", concurrency=1)
+    await fill(bench, dict.fromkeys("abcd", 12))
+    started = []
+    for number in range(18):
+        await fill(bench, {"z": number % 3 == 0}, priority=5)
+        started += await bench.claim(1)
+        await bench.end(started[-1])
+    assert by_tenant(started) == {"z": 6, "a": 3, "b": 3, "c": 3, "d": 3}
+
+
+async def test_resumed_jobs_do_not_move_the_turn(bench):
+    await bench.declare("a", concurrency=1)
+    await bench.add(tenant="a")
+    await fill(bench, dict.fromkeys("abcd", 12))
+    started = []
+    for _ in range(6):
+        [flow] = await bench.claim(1)
+        await bench.end(flow, Action.SUSPENDED, wait_kind="signal", wait_name="go", ran_for=0.1)
+        for _ in range(2):
+            started += await bench.claim(1)
+            await bench.end(started[-1])
+        async with bench.database.transaction() as link:
+            await wake(bench.database, link, [flow.seq])
+    assert by_tenant(started) == dict.fromkeys("abcd", 3)
+
+
+async def test_a_paused_tenants_suspect_holds_up_no_other_suspect(bench):
+    await bench.add(tenant="paused", priority=5)
+    other = await bench.add(tenant="other")
+    for _ in range(2):
+        for job in await bench.claim():
+            await bench.end(job, Action.LOST)
+    await set_tenant(bench, "paused", paused=True)
+    assert await bench.claim_seqs() == [other]
+
+
+@pytest.mark.parametrize("rate", ["rate", "tenant_rate"])
+async def test_jobs_that_are_given_back_unstarted_use_up_no_rate(bench, rate):
+    await limit(bench, **{f"{rate}_count": 3, f"{rate}_seconds": 3600})
+    await fill(bench, {"t": 10})
+    ran, *given_back = await bench.claim()
+    await bench.exchange([bench.verdict(ran), *(bench.verdict(job, Action.UNCLAIMED) for job in given_back)], 0)
+    assert sorted(await bench.claim_seqs()) == sorted(job.seq for job in given_back)
+    assert (len(given_back), await bench.claim()) == (2, [])

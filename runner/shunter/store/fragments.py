@@ -52,6 +52,9 @@ def _listed(actions: Iterable[str]) -> str:
 ENDS, RETURNS, ATTEMPT_ENDS = _listed(records.ENDS), _listed(records.RETURNS), _listed(records.ATTEMPT_ENDS)
 _UNSTARTED = f"v.action IN {_listed(records.UNSTARTED)}"
 UNCOUNTED = f"{_UNSTARTED} AND q.wait_kind IS NULL"  # the claim began an attempt that never ran
+# A job that is given back without ever having run lets go of its subject, unless it may have inherited it.
+_LETS_GO = """v.action = 'unclaimed' AND q.attempt = 1 AND q.wait_kind IS NULL
+    AND (SELECT requeued_from FROM shunter_jobs WHERE seq = q.seq) IS NULL"""
 
 
 def _kept_while_waiting(column: str, value: str) -> str:
@@ -66,6 +69,7 @@ RETURN_TO_QUEUE = f"""
         ELSE {due_stage("q.losses + CAST(v.action = 'lost' AS integer)", "NULL")} END,
     due_at = CASE WHEN {_UNSTARTED} THEN q.due_at WHEN v.action <> 'suspended' THEN now + v.due_in
         WHEN q.woken THEN now ELSE coalesce(v.wait_until, {records.NEVER}) END,
+    holds = q.holds AND NOT ({_LETS_GO}),
     attempt = q.attempt - CAST({UNCOUNTED} AS integer),
     started_at = CASE WHEN NOT ({UNCOUNTED}) OR q.attempt > 1 THEN q.started_at END,
     model = CASE WHEN v.action = 'unreadable' THEN (SELECT model FROM shunter_jobs WHERE seq = q.seq) END,

@@ -237,4 +237,4 @@ class Worker:
 
 
 def _may_free_work(ended: list[Attempt]) -> bool:
-    return bool([one for one in ended if one.job.keyed or one.verdict.action in RETURNS])
+    return bool([one for one in ended if one.must_not_overlap or one.verdict.action in RETURNS])

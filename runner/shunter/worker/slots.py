@@ -40,6 +40,7 @@ class Slots:
         self._suspect: Claimed | None = None
         self._suspect_has_started = False
         self._suspect_deadline = 0.0
+        self._suspect_given_back: int | None = None  # its `seq`. If it is claimed again, its wait goes on.
 
     @classmethod
     def for_trains(cls, catalog: Catalog, size: int, processes: int) -> "Slots":
@@ -81,7 +82,9 @@ class Slots:
         self.held += len(claimed)
         if claimed and claimed[0].losses >= SUSPECT_AFTER_LOSSES and self._suspect is None:
             self._suspect, self._suspect_has_started, claimed = claimed[0], False, claimed[1:]
-            self._suspect_deadline = time.monotonic() + _time_alone(self._suspect)
+            if self._suspect.seq != self._suspect_given_back:
+                self._suspect_deadline = time.monotonic() + _time_alone(self._suspect)
+            self._suspect_given_back = None
         self.suspect_is_alone &= not claimed
         nothing_in_the_way = not (self.waiting or self.pooled or self._suspect)
         if may_start and nothing_in_the_way and self.busy + len(claimed) <= self.size:
@@ -116,7 +119,7 @@ class Slots:
                 self._reset_rates()
         if everything and self._suspect and not self._suspect_has_started:
             overdue.append(self._suspect)
-            self._suspect = None
+            self._suspect_given_back, self._suspect = self._suspect.seq, None
         return overdue
 
     def _line_up(self, claimed: Sequence[Claimed]) -> None:

@@ -24,6 +24,12 @@ _RETURN = f"""
     UPDATE shunter_queue AS q SET {RETURN_TO_QUEUE}
     FROM (SELECT ? AS now, ? AS action, ? AS due_in, ? AS wait_kind, ? AS wait_name, ? AS wait_until, ? AS ran_for) v
     WHERE q.seq = ?"""
+# A job that never ran uses up no rate.
+_UNUSED_STARTS = [
+    f"""UPDATE shunter_{table} SET count = count - 1
+        WHERE ({key}, at) = (SELECT {key}, started_at FROM shunter_queue WHERE seq = ? AND wait_kind IS NULL)"""
+    for table, key in (("starts", "train"), ("tenant_starts", "train, tenant"))
+]
 _HOLD = f"""
     UPDATE shunter_queue SET stage = {Stage.HELD:d}, cancel_requested = false, started_at = NULL, worker = NULL,
         awaited_by = NULL, has_children = NULL, wait_kind = NULL, wait_name = NULL, attempt_started_at = NULL
@@ -58,6 +64,7 @@ class _Changes:
         self._now = time.time()
         self._gone, self._held, self._discarded, self._never_accepted = (list[int]() for _ in range(4))
         self._returns, self._attempts, self._outcomes, self._owed, self._in_flows = (list[Any]() for _ in range(5))
+        self._unstarted: list[tuple[int]] = []
         self._subjects: set[str] = set()
 
     def add(self, verdict: Verdict, row: list[Any]) -> None:
@@ -70,6 +77,9 @@ class _Changes:
                 self._returns.append((now, action, verdict.due_in, *verdict[-4:], seq))
                 if action in ATTEMPT_ENDS:
                     self._attempts.append((seq, attempt, action, started_at, now, worker, *error))
+                elif action in UNSTARTED:
+                    self._unstarted.append((seq,))
+                    self._subjects.update([subject_key] if subject_key is not None else ())
                 return
             if action in UNSTARTED and not resumed_from:
                 attempt, started_at = attempt - 1, started_at if attempt > 1 else None
@@ -99,6 +109,8 @@ class _Changes:
                 self._owed.append((seq, verdict.train, now, 0))
 
     async def write(self, driver: Connection) -> None:
+        for statement in _UNUSED_STARTS if self._unstarted else ():
+            await driver.executemany(statement, self._unstarted)
         if self._returns:
             await driver.executemany(_RETURN, self._returns)
         for statement, values in (

@@ -8,7 +8,8 @@ from aiosqlite import Connection
 from shunter.store.fragments import tenants_with_room
 from shunter.store.sqlite.statements import fetch_packed, listed
 
-Turns = dict[str, tuple[str, int]]  # for each train, whose turn it is and how many slots it has had in that turn
+# For each train, stage and priority: whose turn it is, and how many slots it has had in that turn.
+Turns = dict[tuple[str, int, int], tuple[str, int]]
 
 _TENANTS = f"""
     SELECT json_group_array(json_array(tenant, weight,
@@ -21,7 +22,7 @@ async def share_among_tenants(
     driver: Connection, lane: tuple[str, int, int], quota: int, skipped: Collection[str], now: float, turns: Turns
 ) -> dict[str, int]:
     """`lane` is the train, the stage and the priority. It goes on from where this process's last claim stopped."""
-    last, used = turns.get(lane[0], ("", 0))
+    last, used = turns.get(lane, ("", 0))
     # First the tenants from the turn on, then those before it. The first may have used up its turn already.
     found = await fetch_packed(driver, _TENANTS, *lane, last, None, now, quota, listed(skipped), quota + 1)
     if last and len(found) <= quota:
@@ -34,10 +35,10 @@ async def share_among_tenants(
     used = min(used, found[0][1]) if found[0][0] == last else 0
     whole_turns, left = divmod(used + quota, sum(weight for _, weight, _ in found))
     slots = Counter({found[0][0]: -used})
-    turns[lane[0]] = found[-1][0], found[-1][1]
+    turns[lane] = found[-1][0], found[-1][1]
     for tenant, weight, _ in found:
         slots[tenant] += whole_turns * weight + min(left, weight)
         if left:
-            turns[lane[0]] = tenant, min(left, weight)
+            turns[lane] = tenant, min(left, weight)
         left = max(left - weight, 0)
     return {tenant: min(slots[tenant], room) for tenant, _, room in found if slots[tenant] > 0}

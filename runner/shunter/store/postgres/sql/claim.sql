@@ -62,8 +62,8 @@ BEGIN
     END IF;
 
     -- A suspect runs alone, so nothing is claimed with it.
-    FOREACH lane IN ARRAY lanes LOOP
-        EXIT WHEN lane.stage <> {SUSPECT};
+    WHILE (lanes[1]).stage = {SUSPECT} LOOP
+        lane := lanes[1];
         plan := shunter_share_slots(ARRAY[lane], 1, NULL, now, turns);
         IF plan.shares IS NOT NULL THEN
             lanes := ARRAY[lane];
@@ -71,7 +71,9 @@ BEGIN
             ask_again_at := now + {SHORTLY};
             EXIT;
         END IF;
-        lanes := lanes[2:];
+        ask_again_at := least(ask_again_at, plan.ask_again_at);
+        lane.head := ((lane.head).priority + 1, '', 0)::shunter_place;
+        lanes := shunter_find_heads(ARRAY[lane]) || lanes[2:];
     END LOOP;
 
     WHILE cardinality(lanes) > 0 LOOP

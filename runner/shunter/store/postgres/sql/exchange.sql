@@ -2,17 +2,38 @@
 --
 -- A worker's own verdicts may wait for a row, so these must not, or the two could deadlock. The caller tries the
 -- others again. Verdicts on jobs with a subject take turns, so that none unparks around a cancel that is then undone.
+-- They also need the parked job that comes next, or nothing would unpark it.
 CREATE FUNCTION shunter_lock_for(verdicts shunter_verdict[], OUT locked shunter_verdict[], OUT busy bigint[])
 LANGUAGE plpgsql AS $$
 DECLARE
     seqs bigint[] := ARRAY(SELECT seq FROM unnest(verdicts));
+    has_subjects boolean := EXISTS (SELECT FROM shunter_queue WHERE seq = ANY(seqs) AND subject_key || '' IS NOT NULL);
+    put_off bigint[];
 BEGIN
-    IF EXISTS (SELECT FROM shunter_queue WHERE seq = ANY(seqs) AND subject_key || '' IS NOT NULL) THEN
+    IF has_subjects THEN
         PERFORM pg_advisory_xact_lock(tableoid::integer, 0) FROM shunter_compatibility;
     END IF;
     SELECT array_agg(v) FILTER (WHERE q.seq IS NOT NULL), array_agg(v.seq) FILTER (WHERE q.seq IS NULL) INTO locked, busy
     FROM unnest(verdicts) v
     LEFT JOIN LATERAL (SELECT seq FROM shunter_queue WHERE seq = v.seq FOR UPDATE SKIP LOCKED) q ON true;
+    IF NOT has_subjects THEN
+        RETURN;
+    END IF;
+
+    SELECT array_agg(leaving_seq) INTO put_off FROM (
+        SELECT q.subject_key, array_agg(v.seq) AS seqs
+        FROM unnest(locked) v, LATERAL (SELECT subject_key FROM shunter_queue WHERE seq = v.seq OFFSET 0) q
+        WHERE q.subject_key IS NOT NULL GROUP BY q.subject_key
+    ) leaving, LATERAL (
+        SELECT seq, stage FROM shunter_queue
+        WHERE subject_key = leaving.subject_key AND {IN_LINE} AND seq <> ALL(leaving.seqs) ORDER BY rank LIMIT 1
+    ) following, unnest(leaving.seqs) leaving_seq
+    WHERE CASE WHEN following.stage = {PARKED}
+        THEN (SELECT seq FROM shunter_queue WHERE seq = following.seq FOR NO KEY UPDATE SKIP LOCKED) IS NULL END;
+    IF put_off IS NOT NULL THEN
+        busy := busy || put_off;
+        locked := ARRAY(SELECT v FROM unnest(locked) v WHERE v.seq <> ALL(put_off));
+    END IF;
 END $$;
 
 -- The planner's settings hold for every routine that this one calls.

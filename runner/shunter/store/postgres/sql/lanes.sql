@@ -94,7 +94,7 @@ DECLARE
     lane_name text := lane.name;
     source smallint := lane.stage;
     priority bigint := (lane.head).priority;
-    turn shunter_turn := (SELECT t FROM unnest(turns) t WHERE t.train = lane_name);
+    turn shunter_turn := (SELECT t FROM unnest(turns) t WHERE (t.train, t.stage, t.level) = (lane_name, source, priority));
     low text COLLATE "C" := coalesce(turn.tenant, '');
     high text COLLATE "C";
     skipped text[] := ARRAY(
@@ -139,10 +139,10 @@ BEGIN
             (used + quota) / whole * weight + least(greatest((used + quota) % whole - begins, 0), weight)
                 - least(greatest(used - begins, 0), weight)
         ) slots WHERE slots > 0
-    ), lane_name, tenant, (used + quota - 1) % whole - begins + 1
-    INTO shares, turn.train, turn.tenant, turn.used
+    ), lane_name, source, priority, tenant, (used + quota - 1) % whole - begins + 1
+    INTO shares, turn.train, turn.stage, turn.level, turn.tenant, turn.used
     FROM circle WHERE (used + quota - 1) % whole - begins BETWEEN 0 AND weight - 1;
-    turns := ARRAY(SELECT t FROM unnest(turns) t WHERE t.train <> lane_name) || turn;
+    turns := ARRAY(SELECT t FROM unnest(turns) t WHERE (t.train, t.stage, t.level) <> (lane_name, source, priority)) || turn;
 END $$;
 
 -- After a round: counts what each lane got, and moves on to the next priority those that have no more at this one.

@@ -6,6 +6,7 @@ DECLARE
     now float8 := shunter_now();
     applied bigint[];
     removed record;
+    back record;
 BEGIN
     -- A second pass is for a job whose cancel was asked for between the two statements of the first.
     FOR pass IN 1..2 LOOP
@@ -37,7 +38,9 @@ BEGIN
             PERFORM shunter_after_removal(removed.needing_more, now);
         END IF;
         IF pass = 1 AND coalesce(cardinality(applied), 0) < cardinality(verdicts) THEN
-            applied := applied || shunter_return_to_queue(verdicts, now);
+            back := shunter_return_to_queue(verdicts, now);
+            applied := applied || back.returned;
+            freed_subjects := freed_subjects || back.subjects;
         END IF;
         IF cardinality(applied) = cardinality(verdicts) THEN
             RETURN;
@@ -46,23 +49,31 @@ BEGIN
     stale := ARRAY(SELECT seq FROM unnest(verdicts) EXCEPT SELECT unnest(applied));
 END $$;
 
--- Gives the jobs that went back.
-CREATE FUNCTION shunter_return_to_queue(verdicts shunter_verdict[], now float8) RETURNS bigint[] LANGUAGE plpgsql AS $$
-DECLARE
-    returned bigint[];
+-- Gives the jobs that went back, and the subjects that they let go of. A job that never ran uses up no rate.
+CREATE FUNCTION shunter_return_to_queue(
+    verdicts shunter_verdict[], now float8, OUT returned bigint[], OUT subjects text[]
+) LANGUAGE plpgsql AS $$
 BEGIN
     WITH back AS (
         UPDATE shunter_queue q SET {RETURN_TO_QUEUE}
         FROM (SELECT *, (SELECT attempt_started_at FROM shunter_queue WHERE seq = v.seq) AS began FROM unnest(verdicts) v) v
         WHERE {FENCE} AND v.action IN {RETURNS} AND NOT q.cancel_requested
-        RETURNING v.*, q.started_at, q.worker
+        RETURNING v.*, q.started_at, q.worker, q.tenant, q.subject_key, q.holds, {UNCOUNTED} AS never_ran
     ), recorded AS (
         INSERT INTO shunter_attempts (seq, attempt, action, started_at, finished_at, worker, {ERROR})
         SELECT seq, attempt, action, coalesce(began, started_at), now, worker, {ERROR}
         FROM back WHERE action IN {ATTEMPT_ENDS}
+    ), unused AS (
+        UPDATE shunter_starts s SET count = s.count - b.count
+        FROM (SELECT train, claimed_at, count(*) FROM back WHERE never_ran GROUP BY 1, 2) b
+        WHERE (s.train, s.at) = (b.train, b.claimed_at)
+    ), unused_by_tenants AS (
+        UPDATE shunter_tenant_starts s SET count = s.count - b.count
+        FROM (SELECT train, tenant, claimed_at, count(*) FROM back WHERE never_ran GROUP BY 1, 2, 3) b
+        WHERE (s.train, s.tenant, s.at) = (b.train, b.tenant, b.claimed_at)
     )
-    SELECT array_agg(seq) INTO returned FROM back;
-    RETURN returned;
+    SELECT array_agg(seq), array_agg(subject_key) FILTER (WHERE subject_key IS NOT NULL AND NOT holds)
+    INTO returned, subjects FROM back;
 END $$;
 
 -- What else follows when these rows have left the queue.

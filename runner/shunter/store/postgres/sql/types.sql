@@ -22,8 +22,8 @@ CREATE TYPE shunter_verdict AS (
 -- A place in the index on a train's due jobs.
 CREATE TYPE shunter_place AS (priority bigint, tenant text COLLATE "C", rank bigint);
 
--- Whose turn it is among a train's tenants, and how many slots it has had in that turn.
-CREATE TYPE shunter_turn AS (train text, tenant text COLLATE "C", used bigint);
+-- Whose turn it is among the tenants of a train, stage and priority, and how many slots it has had in that turn.
+CREATE TYPE shunter_turn AS (train text, stage smallint, level bigint, tenant text COLLATE "C", used bigint);
 
 -- A train's jobs at one stage, during a claim. `head` is the first of them. A lane is plain if its jobs at that
 -- priority all belong to one tenant and no limit or pause applies. It is the last if there are no other jobs in it.
