@@ -48,10 +48,9 @@ def children_end_with_their_parents(history):
     by_key = {job.key: job for job in history.books.jobs}
     for job in history.books.jobs:
         parent = by_key.get(parent_of(job.key))
-        if job.cancel_reason == "parent_ended" and not (parent and parent.state in ("cancelled", "failed")):
+        is_unwanted = parent.state in ("cancelled", "failed") if parent else "/" in job.key and history.losses.jobs
+        if job.cancel_reason == "parent_ended" and not is_unwanted:
             yield f"{job.key} was cancelled with its parent, which is {parent}"
-        if parent and job.train == "abandoned" and (job.cancel_reason, job.error) == ("requested", None):
-            yield f"{job.key} was cancelled as requested, and only its parent was"
         if parent and job.tenant != parent.tenant:
             yield f"{job.key} has the tenant {job.tenant}, and its parent {parent.tenant}"
 

@@ -46,7 +46,7 @@ async def test_the_checker_catches_commits_that_a_crash_undoes(tmp_path):
 
 
 async def test_the_checker_catches_a_system_without_the_guarantees(tmp_path):
-    _, found = await checked(tmp_path, 800, [], trains=("plain", "keyed", "hooked"), rate=400, broken=True)
+    _, found = await checked(tmp_path, 800, [], trains=("keyed", "hooked", "retrying"), rate=400, broken=True)
     assert found.keys() >= {
         checker.every_accepted_job_ends,
         checker.no_key_makes_two_jobs,
