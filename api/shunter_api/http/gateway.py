@@ -1,4 +1,4 @@
-"""Every request starts here: it is authenticated before its body is read, refused on overload, and given any error."""
+"""Every request starts here. It is authenticated before its body is read, and any error becomes a problem response."""
 
 import asyncio
 import logging

@@ -1,4 +1,4 @@
-"""How many jobs ended in each minute. Processes add their counters to it, so no job pays for the charts."""
+"""Adds this process's counters to the stored figures of each minute, so that no job pays for the dashboard's charts."""
 
 import time
 from collections.abc import Sequence

@@ -59,7 +59,7 @@ def wait_key(kind: str, name: str, occurrence: int) -> bytes:
 
 
 _SEQ = select(jobs.c.seq).where(jobs.c.seq == bindparam("seq"), jobs.c.id == bindparam("id")).scalar_subquery()
-_TIME = cast(NOW, Double()).label("now")
+_TIME = cast(NOW, Double[float]()).label("now")
 _KEPT: CompoundSelect[*tuple[Any, ...]] = union_all(
     select(*steps.c["kind", "name", "occurrence", "digest", "number", "until", "position", "outcome", "fatal"]).where(
         steps.c.seq == _SEQ
