@@ -21,7 +21,7 @@ from shunter.errors import ShunterError
 from shunter.execution.child_keys import CHILDREN_AT_ONCE, ChildKeys
 from shunter.execution.failure import CannotWait, JunctionMismatch, RunEnded, Suspended, failure_of
 from shunter.execution.flow import calls, kept_errors
-from shunter.execution.flow.waits import Activity, Waits, blame
+from shunter.execution.flow.waits import Activity, Waits, blame, expect_suspension
 from shunter.execution.run import Child, Junction, JunctionCall, Place, Run
 from shunter.store.open_transactions import SessionMisuse, refuse_second_writer
 from shunter.trains.train import TrainName
@@ -154,6 +154,7 @@ class BaseContext(ABC):
 
     def _check_may_write(self) -> None:
         if self.is_suspending:
+            expect_suspension(asyncio.current_task())
             raise Suspended
         if self._run.has_ended:
             raise RunEnded

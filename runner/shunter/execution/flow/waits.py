@@ -248,7 +248,7 @@ class Waits:
     def _begin_suspension(self) -> None:
         self.suspended, self._suspended_on = True, sorted(self._watched)
         for task in self._waiters - {self.run.task}:
-            task.add_done_callback(_note_exception)
+            expect_suspension(task)
         for result in self._unresolved():
             result.set_exception(Suspended())
         if self.run.train.is_async and self.run.task not in self._waiters:
@@ -291,7 +291,7 @@ def _with_causes(error: BaseException | None, seen: set[int]) -> Iterator[BaseEx
             yield from _with_causes(other, seen)
 
 
-def _note_exception(task: asyncio.Task[Any]) -> None:
+def expect_suspension(task: asyncio.Task[Any] | None) -> None:
     """Otherwise asyncio would log the suspension of a task that nobody awaits."""
-    if not task.cancelled():
-        task.exception()
+    if task:
+        task.add_done_callback(lambda done: done.cancelled() or done.exception())

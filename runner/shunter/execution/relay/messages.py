@@ -44,6 +44,7 @@ class Raised(_Message):
     too_large: tuple[str, int, int] | None = None
     mismatch: Failure | None = None
     cannot_wait: Failure | None = None
+    retry_after: int = 1
 
 
 class Enqueued(_Message):

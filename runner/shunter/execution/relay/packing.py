@@ -63,6 +63,8 @@ def pack_error(error: BaseException) -> Raised:
         raised.too_large = (error.train, error.size, error.limit)
     if isinstance(error, JunctionMismatch):
         raised.mismatch = error.failure
+    if isinstance(error, TooManyJobs):
+        raised.retry_after = error.retry_after
     if isinstance(error, CannotWait):
         raised.cannot_wait = error.failure
     return raised
@@ -78,7 +80,7 @@ def unpack_error(raised: Raised) -> BaseException:
     if raised.too_large:
         return InputTooLarge(*raised.too_large)
     if kind is TooManyJobs:
-        return TooManyJobs(raised.text)
+        return TooManyJobs(raised.text, retry_after=raised.retry_after)
     if kind is InvalidInput:
         return InvalidInput(raised.fields)
     return kind(raised.text, job_id=raised.job_id) if issubclass(kind, ShunterError) else kind(raised.text)
