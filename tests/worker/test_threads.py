@@ -86,6 +86,7 @@ async def test_a_train_that_returns_is_not_held_by_a_thread_that_it_left_running
 
     async with app.running():
         assert (await app.job((await app.enqueue("leaves")).id, wait=10)).state == "succeeded"
+    release.set()  # the event loop waits for its threads when it closes, which is before the fixture ends
 
 
 async def test_no_job_sees_the_context_variables_or_thread_locals_of_an_earlier_one(app):
