@@ -101,7 +101,11 @@ class Sqlite(Database):
     async def broadcast(self, signals: set[str]) -> None:
         for signal in signals:
             file = self._beside / f"{signal}{_SIGNAL_SUFFIX}"
-            self._signal_times[file.name] = now = time.time_ns()
+            # Another process may have set it since this one last listened, and that must still be heard.
+            is_unheard = _modified_ns(file) != self._signal_times.get(file.name, 0)
+            now = time.time_ns()
+            if not is_unheard:
+                self._signal_times[file.name] = now
             with suppress(OSError):  # on a full disk; the others still poll
                 file.touch()
                 os.utime(file, ns=(now, now))
