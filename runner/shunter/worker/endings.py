@@ -121,7 +121,7 @@ class Endings:
     async def _on_end(self, hook: HookRun, stored: StoredJob) -> None:
         row, train = stored.row, self._catalog[stored.row.train]
         job, input = self._present(stored, train), _input_of(stored, train)
-        caller = as_parent(stored_principal(row.principal, row.roles), job.id, row.traceparent)
+        caller = as_parent(stored_principal(row.principal, row.roles), job.id, row.traceparent, job.tenant)
         with HookContext(self._admission, hook, caller, train.name, job.id, job.requeued_from, job.tenant) as ctx:
             async with train.built() as instance:
                 try:

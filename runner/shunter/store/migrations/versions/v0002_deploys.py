@@ -46,6 +46,7 @@ _REFUSE_OLD_RULES = """CREATE TRIGGER shunter_refuse_0_1_0 BEFORE INSERT ON shun
 def upgrade() -> None:
     on_postgres = op.get_bind().dialect.name == "postgresql"
     if on_postgres:
+        op.execute("SET LOCAL maintenance_work_mem = '128MB'")  # sorts a million rows without the disk
         op.execute(_LOCK_TABLES)
     _add_columns()
     _add_indexes()
