@@ -7,7 +7,7 @@ from starlette.types import Receive, Scope, Send
 
 from shunter.errors import ShunterError, Unavailable
 from shunter.execution.remote import PATH, signing
-from shunter.execution.runner import Runner
+from shunter.execution.runner_server import Runner
 from shunter_api.http import problems
 from shunter_api.probes import PROBES, ProbeApi, refuse
 

@@ -42,8 +42,8 @@ from shunter.trains.spec import TrainSpec
 from shunter.worker import cancels
 from shunter.worker.attempt_runner import AttemptRunner
 from shunter.worker.direct import DirectAttempts
-from shunter.worker.endings import Endings
 from shunter.worker.loop import Worker
+from shunter.worker.on_end_caller import OnEndCaller
 from shunter.worker.unreadable import RECHECK_INTERVAL
 
 log = logging.getLogger("shunter")
@@ -78,7 +78,9 @@ class Runtime:
         self.caller_schedules = CallerSchedules(catalog, settings, self.store.caller_schedules)
         self.ticker = Ticker(self.admission, self.store, self.background, self.shutdown)
         self._declaration = Declaration(tuple(map(_declaration_of, catalog.values())), self.schedules.declared)
-        self.model_use = model_use.ModelUseRecorder(self.store.models, self._declaration.trains, self.metrics.enqueued)
+        self.model_use = model_use.ModelUseRecorder(
+            self.store.input_versions, self._declaration.trains, self.metrics.enqueued
+        )
         self.worker = Worker(
             process,
             trains,
@@ -228,14 +230,14 @@ class _Parts(NamedTuple):
     admission: type[Admission] = Admission
     runner: type[AttemptRunner] = AttemptRunner
     direct: type[DirectAttempts] = DirectAttempts
-    endings: type[Endings] = Endings
+    endings: type[OnEndCaller] = OnEndCaller
 
 
 def _traced_parts() -> _Parts:
     from shunter.tracing.admission import TracedAdmission
-    from shunter.tracing.worker import TracedAttemptRunner, TracedDirectAttempts, TracedEndings
+    from shunter.tracing.worker import TracedAttemptRunner, TracedDirectAttempts, TracedOnEndCaller
 
-    return _Parts(TracedAdmission, TracedAttemptRunner, TracedDirectAttempts, TracedEndings)
+    return _Parts(TracedAdmission, TracedAttemptRunner, TracedDirectAttempts, TracedOnEndCaller)
 
 
 def _declaration_of(train: TrainSpec) -> DeclaredTrain:

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 from shunter import App, Settings
 from shunter_api import create_api
 from shunter_api.cli import cli
-from shunter_api.http import work
+from shunter_api.http import input_routes
 from shunter_api.openapi.errors import BY_CODE
 from shunter_api.openapi.typed import with_trains
 from tests.apps.described import add_trains
@@ -79,7 +79,7 @@ def test_operation_ids_do_not_change():
 
 def test_every_route_that_reads_a_body_describes_it():
     assert {path for (_, path), operation in operations(SPEC).items() if "requestBody" in operation} == {
-        *(f"/v1/trains/{{name}}/{action}" for action in work.ROUTES),
+        *(f"/v1/trains/{{name}}/{action}" for action in input_routes.ROUTES),
         *(f"/v1/jobs/{action}" for action in ("cancel", "requeue", "acknowledge")),
         *("/v1/jobs/{id}/signals/{name}", "/v1/tenants/{name}", "/v1/trains/{name}/schedules/{id}"),
     }
@@ -137,7 +137,7 @@ async def test_a_caller_is_told_only_of_what_it_may_use(app, served):
     assert not re.search("crm.?only", alice.text + operator.text, re.IGNORECASE)
     assert actions(crm, "crm.only") == {"enqueue", "enqueue-batch"}
     assert actions(alice, "same.name") == actions(operator, "plans.follow") == {"enqueue", "enqueue-batch", "run"}
-    assert actions(operator, "same.name") == set(work.ROUTES)
+    assert actions(operator, "same.name") == set(input_routes.ROUTES)
 
 
 def test_models_of_the_same_name_stay_apart(typed):

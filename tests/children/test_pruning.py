@@ -3,7 +3,7 @@ from sqlalchemy import func, insert, select, update
 from shunter import Settings
 from shunter.maintenance import pruner
 from shunter.store import tables
-from shunter.store.fragments import NOW
+from shunter.store.queue_rules import NOW
 from shunter.store.records import Action
 from tests.children.conftest import fence
 

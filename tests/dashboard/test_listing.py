@@ -11,9 +11,9 @@ from shunter import Settings
 from shunter.core.jobs import ErrorCode, JobFilter, State, to_datetime
 from shunter.store import listing
 from shunter.store.dialects import database_for
-from shunter.store.fragments import BLOCK_BITS
 from shunter.store.listing import Selection
 from shunter.store.lookup import Lookup
+from shunter.store.queue_rules import BLOCK_BITS
 from shunter.store.records import Stage
 from shunter.store.tables import jobs, outcomes, queue
 

@@ -9,8 +9,8 @@ import pytest
 from sqlalchemy import update
 
 from shunter.core.jobs import new_job_id
-from shunter.store.fragments import MADE_DUE_AT_ONCE
 from shunter.store.lifecycle import verdict_on
+from shunter.store.queue_rules import MADE_DUE_AT_ONCE
 from shunter.store.records import Action, Stage
 from shunter.store.tables import queue
 from shunter.store.waking import wake

@@ -7,7 +7,7 @@ import pytest
 from sqlalchemy import func, select
 
 from shunter.core.jobs import State
-from shunter.store.fragments import CLAIM_BYTES
+from shunter.store.queue_rules import CLAIM_BYTES
 from shunter.store.records import Action, Stage
 from shunter.store.tables import jobs, metadata, queue
 from shunter.worker.verdicts import judge_orphan

@@ -161,7 +161,7 @@ async def test_a_model_is_in_use_while_a_process_has_it_and_for_an_hour_after_it
     async with renamed(make_app(), model=type("Other", (BaseModel,), {})).running(worker=False) as app:
 
         async def in_use(other, name="mail.send"):
-            return await app.runtime.store.models.is_in_use(name, other.trains["mail"].input.fingerprint)
+            return await app.runtime.store.input_versions.is_in_use(name, other.trains["mail"].input.fingerprint)
 
         async def unused(other):
             return not await in_use(other)

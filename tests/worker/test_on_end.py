@@ -10,7 +10,7 @@ from shunter.maintenance.sweeper import Sweeper
 from shunter.store import tables
 from shunter.store.records import Demand
 from shunter.testing import sandbox
-from shunter.worker import endings
+from shunter.worker import on_end_caller
 from tests.support.waiting import eventually
 from tests.upgrades.test_model_versions import let_two_hours_pass
 from tests.worker.support import Note, ended, for_ever, running
@@ -202,7 +202,7 @@ async def test_on_end_undoes_what_the_hook_wrote_and_is_called_again_until_it_co
 
 
 async def test_an_on_end_that_never_succeeds_is_given_up_with_an_error_in_the_log(app, caplog, monkeypatch):
-    monkeypatch.setattr(endings, "_MOST_TRIES", 3)
+    monkeypatch.setattr(on_end_caller, "_MOST_TRIES", 3)
     calls = []
 
     @app.train("broken")

@@ -6,7 +6,7 @@ import pytest
 from sqlalchemy import insert, update
 
 from shunter.maintenance.queue_counter import QueueCounter
-from shunter.store.fragments import NOW
+from shunter.store.queue_rules import NOW
 from shunter.store.records import Stage
 from shunter.store.tables import queue, tenant_starts
 from tests.support.waiting import eventually

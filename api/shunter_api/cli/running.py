@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 
 from shunter import Remote
 from shunter.execution.bus import ExecutingHost
-from shunter.execution.runner import Runner
+from shunter.execution.runner_server import Runner
 from shunter.logs import configure_logging
 from shunter_api.cli import process
 from shunter_api.cli.lifecycle import metrics_port, url_of

@@ -10,7 +10,7 @@ from typing import Any
 from shunter.core.settings import Settings
 from shunter.errors import InputTooLarge, InvalidRequest, RequestTooLarge, Unavailable
 from shunter_api.http.call import Call, CallerLeft
-from shunter_api.http.direct import take_body
+from shunter_api.http.uvicorn_shortcut import take_body
 
 _SMALL = 4096  # max_waiting_requests bounds these, so that a few large bodies cannot keep them out
 _DEADLINE_CHECK = 0.25

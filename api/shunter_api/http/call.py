@@ -13,7 +13,7 @@ from starlette.types import Message, Receive, Scope, Send
 from shunter.core.principal import Caller
 from shunter.errors import InvalidRequest
 from shunter_api.http.capacity import Usage
-from shunter_api.http.direct import write_answer
+from shunter_api.http.uvicorn_shortcut import write_answer
 
 T = TypeVar("T")
 Headers = list[tuple[bytes, bytes]]

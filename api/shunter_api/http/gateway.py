@@ -13,7 +13,7 @@ from shunter.core.principal import Caller
 from shunter.errors import ShunterError, Unavailable
 from shunter.logs import current_request_id
 from shunter_api.auth import Authentication, bearer_token
-from shunter_api.http import lookup, problems, signals, work
+from shunter_api.http import input_routes, lookup, problems, signals
 from shunter_api.http.bodies import Bodies
 from shunter_api.http.call import Call, CallerLeft
 from shunter_api.http.capacity import ANONYMOUS, UNVERIFIED, Capacity, Usage
@@ -69,7 +69,7 @@ class Gateway:
             raise Unavailable("Shunter is not running.")
         runtime = self._app.runtime
         call.must_close = runtime.shutdown.begun  # so that the caller's next request finds another replica
-        route = work.match(call)
+        route = input_routes.match(call)
         is_counted = call.path not in _ALWAYS_ANSWERED
         if needs_credentials(call.path):
             token = bearer_token(call.headers.get(b"authorization"))

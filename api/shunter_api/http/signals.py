@@ -9,9 +9,9 @@ from shunter.core.principal import Caller
 from shunter.runtime import Runtime
 from shunter_api.http.bodies import Bodies
 from shunter_api.http.call import Call
+from shunter_api.http.input_routes import options_of, read_input
 from shunter_api.http.lookup import read_job_id
 from shunter_api.http.problems import MethodNotAllowed
-from shunter_api.http.work import options_of, read_input
 
 ROUTE = "/v1/jobs/{id}/signals/{name}"
 

@@ -1,4 +1,4 @@
-"""Describes the routes that take a train's input. This router is never served: `http/work.py` answers them."""
+"""Describes the routes that take a train's input. This router is never served: `http/input_routes.py` is."""
 
 from dataclasses import dataclass
 from datetime import datetime

@@ -26,7 +26,7 @@ from shunter.hooks.batch_order import BatchPosition
 from shunter.hooks.context import HookContext
 from shunter.hooks.deferred import DeferredHooks
 from shunter.hooks.run import HookRun
-from shunter.hooks.runner import HookRunner
+from shunter.hooks.transactional import HookRunner
 from shunter.store.job_writer import KeyTaken
 from shunter.store.lookup import StoredJob
 from shunter.store.open_transactions import refuse_second_writer

@@ -5,8 +5,8 @@ import asyncio
 from shunter.core.background import PeriodicTask
 from shunter.store.child_ends import ChildEnds
 from shunter.store.child_waits import CHILD_WAIT_BEGAN, CHILDREN_UNWANTED
-from shunter.store.fragments import SHORTLY
 from shunter.store.notifier import ENDED
+from shunter.store.queue_rules import SHORTLY
 from shunter.store.store import Store
 from shunter.store.unwanted_children import cancel_unwanted
 from shunter.store.wait_cycles import find_cycles

@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 
 from shunter.store.declarations import DeclaredTrain
-from shunter.store.models import Models
+from shunter.store.input_versions import InputVersions
 
 INTERVAL = 5.0
 
 
 class ModelUseRecorder:
     def __init__(
-        self, models: Models, trains: Sequence[DeclaredTrain], enqueued: Mapping[tuple[str, ...], int]
+        self, models: InputVersions, trains: Sequence[DeclaredTrain], enqueued: Mapping[tuple[str, ...], int]
     ) -> None:
         self._models = models
         self._trains = trains

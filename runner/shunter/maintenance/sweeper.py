@@ -32,7 +32,7 @@ class Sweeper:
         await self._store.lifecycle.free_closed_holds()
         await self._store.members.release_abandoned()
         await self._store.members.apply_declarations()
-        await self._store.models.forget_unused()
+        await self._store.input_versions.forget_unused()
         seconds_left = self._expiry.seconds_left()
         if stale := [job for job, left in seconds_left.items() if left <= 0]:
             return 0 if await self._sweep(stale[:_BATCH]) else _RETRY_LOCKED_AFTER

@@ -1,7 +1,7 @@
 """Tasks that one process at a time does for all."""
 
 from shunter.store.database import Database
-from shunter.store.fragments import NOW
+from shunter.store.queue_rules import NOW
 from shunter.store.tables import duties
 
 

@@ -12,10 +12,10 @@ from sqlalchemy import ColumnElement, Select, delete, func, insert, literal, sel
 
 from shunter.store.batcher import Batcher
 from shunter.store.database import Database
-from shunter.store.fragments import CLAIM_BYTES, NOW
 from shunter.store.lookup import AnyRow
 from shunter.store.notifier import Notifier
 from shunter.store.pool import PooledConnection
+from shunter.store.queue_rules import CLAIM_BYTES, NOW
 from shunter.store.tables import caller_schedules as schedules
 from shunter.store.tables import jobs, outcomes, queue, schedule_counts
 from shunter.store.trains import all_names_of

@@ -12,9 +12,9 @@ from sqlalchemy import Column, Select, bindparam, case, delete, func, literal_co
 from shunter.core.jobs import State
 from shunter.store.child_waits import CHILD_WAIT_ENDED, CHILDREN_UNWANTED, WaitResult, is_link_of_wait, is_open
 from shunter.store.database import Database
-from shunter.store.fragments import NOW
 from shunter.store.lookup import AnyRow
 from shunter.store.notifier import WORK, Notifier
+from shunter.store.queue_rules import NOW
 from shunter.store.records import Stage
 from shunter.store.tables import child_links, child_waits, flow_ends, outcomes, queue
 from shunter.store.waking import wake

@@ -12,10 +12,10 @@ from shunter.core.jobs import State
 from shunter.errors import JobNotFound
 from shunter.store.batcher import Batcher
 from shunter.store.database import Database
-from shunter.store.fragments import NOW
 from shunter.store.journal import Fence
 from shunter.store.notifier import Notifier
 from shunter.store.pool import PooledConnection
+from shunter.store.queue_rules import NOW
 from shunter.store.records import Stage
 from shunter.store.tables import child_links, child_waits, jobs, outcomes, queue
 

@@ -12,7 +12,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Executable, Row, Select, case, func, select, text, union_all
 
 from shunter.store.database import Database
-from shunter.store.fragments import IS_FUTURE, NOW
+from shunter.store.queue_rules import IS_FUTURE, NOW
 from shunter.store.records import Stage
 from shunter.store.tables import outcomes, queue, starts, tenant_starts, tenants, trains
 

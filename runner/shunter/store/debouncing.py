@@ -11,10 +11,10 @@ from typing import Any
 from sqlalchemy import ColumnElement, bindparam, select, text, update
 
 from shunter.store.database import Database
-from shunter.store.fragments import SHORTLY
 from shunter.store.lifecycle import verdict_on
 from shunter.store.lookup import AnyRow
 from shunter.store.pool import PooledConnection
+from shunter.store.queue_rules import SHORTLY
 from shunter.store.records import Action, Stage, Verdict
 from shunter.store.tables import jobs, queue
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from sqlalchemy import ColumnElement, Integer, bindparam, func, literal_column, select
 
 from shunter.store.database import Database
-from shunter.store.fragments import NOW, PRIORITY_OF_RANK, lanes
 from shunter.store.lookup import STARTED_AT, WITH_STATE, AnyRow
 from shunter.store.qualifying import QualifiedText
+from shunter.store.queue_rules import NOW, PRIORITY_OF_RANK, lanes
 from shunter.store.records import Stage
 from shunter.store.tables import jobs, outcomes, progress, queue, tenant_starts, tenants, trains, workers
 

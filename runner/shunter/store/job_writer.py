@@ -13,10 +13,10 @@ from shunter.errors import TooManyJobs, Unavailable
 from shunter.store.batcher import Batcher
 from shunter.store.database import Database
 from shunter.store.debouncing import supersede
-from shunter.store.fragments import NOW
 from shunter.store.key_locks import lock_keys
 from shunter.store.notifier import ENDED, WORK, Notifier
 from shunter.store.pool import PooledConnection
+from shunter.store.queue_rules import NOW
 from shunter.store.records import Exchange, NewJob, Stage, Verdict
 from shunter.store.requeues import link_to_predecessors
 from shunter.store.tables import jobs, queue
@@ -152,7 +152,7 @@ class JobWriter:
             return [False] * len(wanted)
         any_rows = any(bundle.rows for bundle in bundles)
         try:
-            # Impatient, so that one caller's row that waits for a lock does not hold up the others.
+            # A short lock wait, so that one caller's row that waits for a lock does not hold up the others.
             async with self._database.writes.borrow(transaction=True, short_lock_wait=any_rows) as link:
                 refused = await self._lock_and_take_room(link, [bundle.jobs for bundle in bundles])
                 fitting = [bundle for position, bundle in enumerate(bundles) if position not in refused]

@@ -11,7 +11,7 @@ from sqlalchemy.types import TypeEngine
 
 from shunter.store.batcher import Batcher
 from shunter.store.database import Database
-from shunter.store.fragments import NOW
+from shunter.store.queue_rules import NOW
 from shunter.store.records import Stage
 from shunter.store.tables import junctions, progress, queue, steps
 

@@ -10,8 +10,8 @@ from urllib.parse import quote
 from sqlalchemy import delete, func, select, update
 
 from shunter.store.database import Database
-from shunter.store.fragments import NOW
 from shunter.store.pool import PooledConnection
+from shunter.store.queue_rules import NOW
 from shunter.store.tables import workers
 
 

@@ -11,9 +11,9 @@ from sqlalchemy import case, exists, func, select, update
 from shunter.core.metrics import Metrics
 from shunter.store.batcher import Batcher
 from shunter.store.database import Database
-from shunter.store.fragments import NOW, SHORTLY
 from shunter.store.lookup import AnyRow
 from shunter.store.notifier import CANCEL, ENDED, WORK, Notifier
+from shunter.store.queue_rules import NOW, SHORTLY
 from shunter.store.records import ENDS, Action, Demand, Exchange, Stage, Verdict
 from shunter.store.tables import jobs, outcomes, queue, trains, workers
 

@@ -13,8 +13,8 @@ from sqlalchemy import ColumnElement, Select, Table, and_, case, func, literal_c
 
 from shunter.core.jobs import JobFilter, State, to_seconds
 from shunter.store.database import Database
-from shunter.store.fragments import BLOCK_BITS, BLOCK_OF_JOB
 from shunter.store.qualifying import QualifiedText
+from shunter.store.queue_rules import BLOCK_BITS, BLOCK_OF_JOB
 from shunter.store.records import Stage
 from shunter.store.tables import jobs, outcomes, queue
 

@@ -13,11 +13,11 @@ from shunter.core.jobs import State
 from shunter.store.batcher import Batcher
 from shunter.store.child_counts import HAS_CHILDREN, count_children
 from shunter.store.database import Database
-from shunter.store.fragments import head_of
 from shunter.store.job_sizes import job_sizes
 from shunter.store.listing import TENANT, Search, Selection
 from shunter.store.pool import PooledConnection
 from shunter.store.qualifying import QualifiedColumn
+from shunter.store.queue_rules import head_of
 from shunter.store.records import Stage
 from shunter.store.tables import attempts, jobs, junctions, outcomes, progress, queue, trains
 from shunter.store.trains import all_names_of

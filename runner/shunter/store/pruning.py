@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Select, delete, exists, func, or_, select
 from shunter.core.jobs import State
 from shunter.store import tables
 from shunter.store.database import Database
-from shunter.store.fragments import NOW
+from shunter.store.queue_rules import NOW
 from shunter.store.tables import child_links, child_waits, endings, jobs, outcomes, queue, tenant_starts, trains
 
 _BY_JOB = (

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from sqlalchemy import bindparam, delete, func, select, update
 
-from shunter.store.fragments import NOW
 from shunter.store.pool import PooledConnection
+from shunter.store.queue_rules import NOW
 from shunter.store.records import Stage
 from shunter.store.resumes import take_over
 from shunter.store.tables import jobs, outcomes, queue

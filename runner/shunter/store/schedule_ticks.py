@@ -14,7 +14,7 @@ from shunter.store.batcher import Batcher
 from shunter.store.caller_schedules import SIZES, first_few_megabytes
 from shunter.store.database import Database
 from shunter.store.declarations import live_declarations
-from shunter.store.fragments import NOW
+from shunter.store.queue_rules import NOW
 from shunter.store.tables import caller_schedules as schedules
 from shunter.store.tables import jobs, outcomes, trains
 

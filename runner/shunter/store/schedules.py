@@ -13,9 +13,9 @@ from sqlalchemy import ColumnElement, Double, ScalarSelect, cast, func, insert, 
 from shunter.core.jobs import State
 from shunter.store.database import Database
 from shunter.store.declarations import DeclaredSchedule, LiveDeclarations, lock_declarations
-from shunter.store.fragments import NOW
 from shunter.store.lookup import state_of
 from shunter.store.pool import PooledConnection
+from shunter.store.queue_rules import NOW
 from shunter.store.tables import jobs, outcomes, queue, schedules
 
 PRINCIPAL_PREFIX = "schedule:"

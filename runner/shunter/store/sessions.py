@@ -3,7 +3,7 @@
 from sqlalchemy import delete, insert, select
 
 from shunter.store.database import Database
-from shunter.store.fragments import NOW
+from shunter.store.queue_rules import NOW
 from shunter.store.tables import sessions
 
 

@@ -15,11 +15,11 @@ from sqlalchemy.dialects import postgresql
 from sqlalchemy.exc import IntegrityError
 
 from shunter.store.database import Database
-from shunter.store.fragments import NOW
 from shunter.store.frequent import FrequentStatement
 from shunter.store.journal import Fence
 from shunter.store.notifier import SIGNALLED, WORK, Notifier
 from shunter.store.pool import PooledConnection
+from shunter.store.queue_rules import NOW
 from shunter.store.records import NEVER, Stage
 from shunter.store.tables import jobs, queue, signals
 from shunter.store.waking import WAKE

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from sqlalchemy import select
 
 from shunter.store.database import Database
-from shunter.store.fragments import NOW
 from shunter.store.lookup import AnyRow
+from shunter.store.queue_rules import NOW
 from shunter.store.records import Stage
 from shunter.store.tables import jobs, queue
 

@@ -21,10 +21,10 @@ from sqlalchemy import (
 )
 
 from shunter.store.database import Database
-from shunter.store.fragments import NOW
 from shunter.store.frequent import FrequentStatement
 from shunter.store.journal import Fence
 from shunter.store.pool import PooledConnection
+from shunter.store.queue_rules import NOW
 from shunter.store.tables import jobs, junctions, steps
 
 # The kinds of step. Any other kind is a wait.

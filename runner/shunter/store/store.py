@@ -6,12 +6,12 @@ from shunter.store.caller_schedules import StoredCallerSchedules
 from shunter.store.child_waits import ChildWaits
 from shunter.store.database import Database
 from shunter.store.diagnostics import Diagnostics
+from shunter.store.input_versions import InputVersions
 from shunter.store.job_writer import JobWriter
 from shunter.store.journal import Journal
 from shunter.store.lifecycle import Lifecycle
 from shunter.store.lookup import Lookup
 from shunter.store.members import Members
-from shunter.store.models import Models
 from shunter.store.notifier import Notifier
 from shunter.store.reservations import Reservations
 from shunter.store.schedule_ticks import ScheduleTicks
@@ -38,6 +38,6 @@ class Store:
         self.schedules = StoredSchedules(database)
         self.caller_schedules = StoredCallerSchedules(database, self.notifier)
         self.schedule_ticks = ScheduleTicks(database)
-        self.models = Models(database)
+        self.input_versions = InputVersions(database)
         self.assignments = Assignments(database, worker)
         self.reservations = Reservations(database, worker)

@@ -18,8 +18,8 @@ from sqlalchemy import (
     text,
 )
 
-from shunter.store.fragments import BLOCK_OF_JOB, IN_LINE, IS_FUTURE, IS_UNREADABLE, PRIORITY_OF_RANK
 from shunter.store.qualifying import OWN_SCHEMA
+from shunter.store.queue_rules import BLOCK_OF_JOB, IN_LINE, IS_FUTURE, IS_UNREADABLE, PRIORITY_OF_RANK
 from shunter.store.records import TENANT_NOT_COPIED
 
 metadata = MetaData(schema=OWN_SCHEMA)

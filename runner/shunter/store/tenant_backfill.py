@@ -3,9 +3,9 @@
 from sqlalchemy import exists, func, select, text, update
 
 from shunter.store.database import Database
-from shunter.store.fragments import PRIORITY_OF_RANK
 from shunter.store.lanes import IN_LANE, with_lanes
 from shunter.store.qualifying import QualifiedText
+from shunter.store.queue_rules import PRIORITY_OF_RANK
 from shunter.store.records import NO_TENANT, TENANT_NOT_COPIED, Stage
 from shunter.store.tables import jobs, queue, workers
 

@@ -16,10 +16,10 @@ from sqlalchemy import bindparam, delete, func, select, tuple_, update
 from shunter.errors import TooManyJobs
 from shunter.store.database import Database
 from shunter.store.debouncing import waiting_under
-from shunter.store.fragments import NOW
 from shunter.store.lanes import IN_LANE, with_lanes
 from shunter.store.pool import PooledConnection
 from shunter.store.qualifying import QualifiedText
+from shunter.store.queue_rules import NOW
 from shunter.store.records import NO_TENANT, NewJob, Stage
 from shunter.store.tables import jobs, queue, tenant_depths, trains
 

@@ -13,8 +13,8 @@ from shunter.core.key_text import problem_with
 from shunter.errors import InvalidRequest
 from shunter.store.batcher import Batcher
 from shunter.store.database import Database
-from shunter.store.fragments import NOW
 from shunter.store.notifier import WORK, Notifier
+from shunter.store.queue_rules import NOW
 from shunter.store.records import NO_TENANT, TENANT_NOT_COPIED, Stage
 from shunter.store.tables import queue, tenants
 

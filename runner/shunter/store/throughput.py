@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from sqlalchemy import Integer, delete, func, literal_column, select
 
 from shunter.store.database import Database
-from shunter.store.fragments import NOW
 from shunter.store.lookup import AnyRow
+from shunter.store.queue_rules import NOW
 from shunter.store.tables import throughput
 
 _COUNTS = ("succeeded", "failed", "retried")

@@ -3,7 +3,7 @@
 from sqlalchemy import Column, ColumnElement, Select, Table, case, func, select, update
 
 from shunter.store.database import Database
-from shunter.store.fragments import NOW
+from shunter.store.queue_rules import NOW
 from shunter.store.records import NEVER, Stage
 from shunter.store.tables import endings, queue, signals, starts, steps, tenant_starts, trains
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import func, literal_column, select, text, update
 
 from shunter.store.database import Database
-from shunter.store.fragments import IS_UNREADABLE, MADE_DUE_AT_ONCE, NOW, due_stage
+from shunter.store.queue_rules import IS_UNREADABLE, MADE_DUE_AT_ONCE, NOW, due_stage
 from shunter.store.tables import jobs, queue
 
 

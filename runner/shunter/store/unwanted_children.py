@@ -6,8 +6,8 @@ from sqlalchemy import case, select, update
 
 from shunter.store.child_waits import is_open
 from shunter.store.database import Database
-from shunter.store.fragments import NOW
 from shunter.store.lifecycle import Lifecycle
+from shunter.store.queue_rules import NOW
 from shunter.store.tables import child_waits, queue
 
 PARENT_ENDED = "parent_ended"

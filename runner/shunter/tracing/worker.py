@@ -16,7 +16,7 @@ from shunter.tracing.spans import about, context_of, current_traceparent, entere
 from shunter.worker.attempt import Attempt
 from shunter.worker.attempt_runner import AttemptRunner
 from shunter.worker.direct import DirectAttempts
-from shunter.worker.endings import Endings
+from shunter.worker.on_end_caller import OnEndCaller
 
 
 class TracedAttempt(Attempt):
@@ -93,7 +93,7 @@ class TracedAttemptRunner(AttemptRunner):
                 mark_failed(attempt.run_span, attempt.verdict.error_code)
 
 
-class TracedEndings(Endings):
+class TracedOnEndCaller(OnEndCaller):
     async def _on_end(self, hook: HookRun, stored: StoredJob) -> None:
         row = stored.row
         with span(f"on_end {row.train}", about(row.train, row.id), parent=context_of(row.traceparent)):

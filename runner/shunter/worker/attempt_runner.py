@@ -34,9 +34,9 @@ class AttemptRunner:
         turns: TrainTurns,
         unreadable: UnreadableJobs,
         metrics: Metrics,
-        on_end: Callable[[Attempt], None],
+        on_verdict: Callable[[Attempt], None],
     ) -> None:
-        """`on_end` gets each attempt that has its verdict and has no write under way."""
+        """`on_verdict` gets each attempt that has its verdict and has no write under way."""
         self._bus = bus
         self._executor_of = cache(bus.executor_of)
         self._lease = lease
@@ -45,7 +45,7 @@ class AttemptRunner:
         self._turns = turns
         self._unreadable = unreadable
         self._metrics = metrics
-        self._on_end = on_end
+        self._on_verdict = on_verdict
         self._loop = asyncio.get_running_loop()
         # Nothing of whoever starts or calls the worker, such as its trust or its hook, may reach a train.
         self._context = contextvars.copy_context()
@@ -56,7 +56,7 @@ class AttemptRunner:
         return self._loop.create_task(work, context=self._context.copy())
 
     def start(self, attempts: Sequence[Attempt], *, at_once: bool) -> None:
-        """Unless `at_once`, the next exchange, or a caller's answer, gets on its way before they run."""
+        """Without `at_once` they start on the event loop's next turn, so that pending I/O is sent first."""
         self._running.update(attempts)
         for attempt in attempts:
             self._metrics.job_wait[attempt.train.name,].observe(attempt.job.waited)
@@ -96,16 +96,16 @@ class AttemptRunner:
                 attempt.stop_reason = Stop.TIMEOUT
 
         if output is not None and attempt.stop_reason is None and len(output) <= attempt.max_result_bytes:
-            attempt.verdict = success(job, output)
+            attempt.verdict = success(job, output)  # a shortcut: `judge` would give the same
         else:
             await self._judge(attempt, output, error)
         attempt.task = None
         if attempt.unwritten_progress or attempt.confirmed_at:
             attempt.write_what_is_left()
-        if attempt.last_write:  # which would not pass the fence once the verdict is stored
-            attempt.last_write.add_done_callback(lambda _: self._on_end(attempt))
+        if attempt.last_write:  # it must finish first, since the store refuses a write after the verdict
+            attempt.last_write.add_done_callback(lambda _: self._on_verdict(attempt))
         else:
-            self._on_end(attempt)
+            self._on_verdict(attempt)
 
     async def _judge(self, attempt: Attempt, output: bytes | None, error: BaseException | None) -> None:
         job, train = attempt.job, attempt.train

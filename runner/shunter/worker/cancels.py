@@ -24,7 +24,7 @@ class CancelWatcher:
         try:
             requested = await self._lifecycle.cancel_requests(self._worker)
         except Unavailable:
-            self._reconciler.make_due()  # a worker whose slots are full makes no other call that would notice
+            self._reconciler.request()  # a worker whose slots are full makes no other call that would notice
             raise
         for attempt in self._running if requested else ():
             if attempt.job.id in requested:

@@ -36,7 +36,7 @@ class DirectAttempts:
             await asyncio.wait([task])
             return attempt
         except Unavailable:
-            worker.reconciler.make_due()
+            worker.reconciler.request()
             raise
         finally:
             worker.reconciler.direct_ids.discard(job.id)

@@ -78,7 +78,7 @@ class Worker:
         self.reconciler = Reconciler(id, store.lifecycle, self.running, self._unstored, settings.lease)
         self.unreadable = UnreadableJobs(store, self.trains)
         self.runner = runner_type(
-            bus, self.lease, self.running, self.slots, self.trains, self.unreadable, metrics, self._on_end
+            bus, self.lease, self.running, self.slots, self.trains, self.unreadable, metrics, self._on_verdict
         )
         loop = asyncio.get_running_loop()
         self._for_attempts = AttemptDependencies(loop, settings, store, admission, schedules, self.lease)
@@ -100,7 +100,7 @@ class Worker:
             finally:
                 self._looks_again = False
             if result is _NOTHING:
-                self._start(self.slots.add((), may_start=self._may_start()))  # a suspect's wait may be over
+                self._start(self.slots.add((), may_start=self._may_start()))  # a suspect may now have to start
         return self._pause_after(result, demand)
 
     async def store_verdicts(self) -> None:
@@ -201,7 +201,7 @@ class Worker:
             self._unstored.waiting.append(attempt := self.new_attempt(job))
             attempt.verdict = unstarted(job, Action.UNCLAIMED)
 
-    def _on_end(self, attempt: Attempt) -> None:
+    def _on_verdict(self, attempt: Attempt) -> None:
         slots, unstored = self.slots, self._unstored.waiting
         self.running.remove(attempt)
         unstored.append(attempt)
@@ -220,7 +220,7 @@ class Worker:
     def _on_no_answer(self, ended: list[Attempt], error: Exception) -> None:
         """The exchange may have committed all the same."""
         self._unstored.keep(ended, error)
-        self.reconciler.make_due()
+        self.reconciler.request()
         if self.draining:
             self._note_if_idle()  # with nothing to store, a shutdown need not wait for the database
 

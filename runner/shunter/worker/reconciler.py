@@ -30,8 +30,8 @@ class Reconciler:
     def is_due(self) -> bool:
         return time.monotonic() >= self._due_at
 
-    def make_due(self) -> None:
-        """Call when the database did not answer."""
+    def request(self) -> None:
+        """Have the worker reconcile at its next step. Call this when the database did not answer."""
         self._due_at = 0
 
     async def reconcile(self) -> None:

@@ -9,7 +9,7 @@ import time
 from shunter.core.jobs import ErrorCode
 from shunter.errors import InvalidInput, Unavailable
 from shunter.execution.failure import Failed, NotDelivered
-from shunter.store.models import IN_USE_AFTER_ACCEPTING
+from shunter.store.input_versions import IN_USE_AFTER_ACCEPTING
 from shunter.store.notifier import WORK
 from shunter.store.records import Claimed
 from shunter.store.store import Store
@@ -53,7 +53,9 @@ class UnreadableJobs:
         """
         own, database = self._trains.models, self._store.database
         for left in await left_jobs(database, list(own)) if own else ():
-            is_awaited = left.youngest_age < IN_USE_AFTER_ACCEPTING or await self._store.models.is_in_use(*left[:2])
+            is_awaited = left.youngest_age < IN_USE_AFTER_ACCEPTING or await self._store.input_versions.is_in_use(
+                *left[:2]
+            )
             if left.model != own[left.train] and not (is_awaited and self._has_tried_all):
                 rank: int | None = -1
                 while rank is not None:
@@ -66,7 +68,7 @@ class UnreadableJobs:
         if (job.claimed_at or time.time()) - job.created_at < IN_USE_AFTER_ACCEPTING:
             return True
         try:
-            return await self._store.models.is_in_use(job.train, model)
+            return await self._store.input_versions.is_in_use(job.train, model)
         except Unavailable:
             return True  # `recheck` asks again
 

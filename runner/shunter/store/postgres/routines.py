@@ -7,7 +7,7 @@ from functools import cache
 from importlib.resources import files
 from inspect import isfunction
 
-from shunter.store import fragments
+from shunter.store import queue_rules
 from shunter.store.postgres import frequent
 from shunter.store.records import Stage
 
@@ -22,7 +22,7 @@ _PINNED = (
 )
 _FENCE = """q.seq = v.seq AND (q.id = v.id OR q.id IS NULL) AND q.attempt = v.attempt
     AND q.stage + 0 = v.stage AND (v.claimed_at IS NULL OR q.started_at = v.claimed_at)"""
-_IN_SHARE = f"""stage = share.stage AND train = share.name AND {fragments.PRIORITY_OF_RANK} = (share.head).priority
+_IN_SHARE = f"""stage = share.stage AND train = share.name AND {queue_rules.PRIORITY_OF_RANK} = (share.head).priority
     AND tenant = (share.head).tenant AND rank >= (share.head).rank"""
 
 
@@ -60,7 +60,7 @@ def _digest() -> str:
 
 def _unversioned_source() -> str:
     template = "\n".join((files(__package__) / "sql" / f"{name}.sql").read_text("utf-8") for name in _FILES)
-    shared = {name: value for name, value in vars(fragments).items() if not name.startswith("_")}
+    shared = {name: value for name, value in vars(queue_rules).items() if not name.startswith("_")}
     index_lookups = f"{_PINNED} SET enable_hashjoin = off"
     written = template.format(
         **{stage.name: stage.value for stage in Stage},

@@ -9,13 +9,13 @@ from uuid import UUID
 
 from aiosqlite import Connection
 
-from shunter.store.fragments import (
+from shunter.store.queue_rules import (
     CLAIM_BYTES,
     IN_LANE_ORDER,
     IS_FUTURE,
     IS_LIMITED,
     IS_UNREADABLE,
-    LOWEST_PRIORITY,
+    LAST_PRIORITY_LEVEL,
     MADE_DUE_AT_ONCE,
     MOST_PARKED_AT_ONCE,
     MOST_ROUNDS,
@@ -40,7 +40,7 @@ _INTO_LINE = f"UPDATE shunter_queue SET stage = {due_stage('losses', 'wait_kind'
 _MAKE_DUE = f"""{_INTO_LINE} (
     SELECT seq FROM shunter_queue WHERE {IS_FUTURE} AND due_at <= ? ORDER BY due_at LIMIT {MADE_DUE_AT_ONCE})"""
 _MAKE_DUE_IN_EACH_LANE = f"""{_INTO_LINE} (
-    SELECT q.seq FROM json_each(?1) name CROSS JOIN json_each('{list(range(LOWEST_PRIORITY + 1))}') priority
+    SELECT q.seq FROM json_each(?1) name CROSS JOIN json_each('{list(range(LAST_PRIORITY_LEVEL + 1))}') priority
     CROSS JOIN shunter_queue q ON q.seq IN (
         SELECT seq FROM shunter_queue INDEXED BY shunter_queue_future_train
         WHERE {IS_FUTURE} AND train = name.value AND {PRIORITY_OF_RANK} = priority.value AND due_at <= ?2
@@ -116,7 +116,7 @@ class _Lane:
     spent: set[str] = field(default_factory=set)  # the tenants that have been found to have no more jobs
 
     def move_on(self) -> None:
-        self.priority = self.priority + 1 if self.has_lower_priority else LOWEST_PRIORITY + 1
+        self.priority = self.priority + 1 if self.has_lower_priority else LAST_PRIORITY_LEVEL + 1
         self.spent = set()
 
 
@@ -191,7 +191,7 @@ class _Claim:
 
     async def _with_heads(self, lanes: list[_Lane]) -> list[_Lane]:
         """The lanes that still have a job."""
-        lanes, found = [lane for lane in lanes if lane.priority <= LOWEST_PRIORITY], []
+        lanes, found = [lane for lane in lanes if lane.priority <= LAST_PRIORITY_LEVEL], []
         places = listed((lane.name, lane.stage, lane.priority) for lane in lanes)
         for place, priority, *head in await fetch_packed(self._driver, _HEADS, places) if lanes else ():
             found.append(lane := lanes[place])

@@ -4,7 +4,7 @@ from uuid import UUID
 
 from aiosqlite import Connection
 
-from shunter.store.fragments import SMALL_INPUT_BYTES
+from shunter.store.queue_rules import SMALL_INPUT_BYTES
 from shunter.store.records import NO_TENANT, RUN_NOW_PRIORITY, NewJob, Stage
 from shunter.store.sqlite.padding import padded
 from shunter.store.sqlite.statements import fetch, insert_rows

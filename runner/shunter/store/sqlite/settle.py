@@ -6,7 +6,7 @@ from typing import Any
 
 from aiosqlite import Connection
 
-from shunter.store.fragments import RETURN_TO_QUEUE, head_of
+from shunter.store.queue_rules import RETURN_TO_QUEUE, head_of
 from shunter.store.records import ATTEMPT_ENDS, ENDS, RETURNS, UNSTARTED, Action, Stage, Verdict
 from shunter.store.sqlite.statements import AMONG, fetch, fetch_packed, insert_rows, listed
 

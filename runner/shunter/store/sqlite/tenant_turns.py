@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from aiosqlite import Connection
 
-from shunter.store.fragments import tenants_with_room
+from shunter.store.queue_rules import tenants_with_room
 from shunter.store.sqlite.statements import fetch_packed, listed
 
 # For each train, stage and priority: whose turn it is, and how many slots it has had in that turn.

@@ -1,3 +1,5 @@
+-- The counterpart of sqlite/claim.py.
+--
 -- Starts up to `slots` due jobs: by priority, then the trains in turn (in the order of `known`), then each train's
 -- tenants in turn, then by age.
 --

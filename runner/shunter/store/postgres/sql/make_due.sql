@@ -12,7 +12,7 @@ BEGIN
     -- When very many fall due together, those of other trains and priorities do not wait for them.
     IF earliest <= moment THEN
         UPDATE shunter_queue SET stage = {due_stage[losses,wait_kind]} WHERE seq = ANY(ARRAY(
-            SELECT due.seq FROM unnest(known) name, generate_series(0, {LOWEST_PRIORITY}) priority, LATERAL (
+            SELECT due.seq FROM unnest(known) name, generate_series(0, {LAST_PRIORITY_LEVEL}) priority, LATERAL (
                 SELECT seq FROM shunter_queue
                 WHERE {IS_FUTURE} AND train = name AND {PRIORITY_OF_RANK} = priority AND due_at <= moment
                 ORDER BY train, {PRIORITY_OF_RANK}, due_at LIMIT slots FOR NO KEY UPDATE SKIP LOCKED

@@ -1,3 +1,5 @@
+-- The counterpart of sqlite/settle.py.
+--
 -- Applies verdicts. Nearly all of them end a job that needs nothing more, which takes the first statement alone.
 CREATE FUNCTION shunter_settle(
     verdicts shunter_verdict[], OUT stale bigint[], OUT overruled bigint[], OUT freed_subjects text[]

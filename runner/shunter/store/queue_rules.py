@@ -21,7 +21,7 @@ IN_LINE = f"stage + 0 IN ({Stage.READY:d}, {Stage.PARKED:d})"
 BLOCK_BITS = 13
 BLOCK_OF_JOB = f"(seq >> {BLOCK_BITS})"
 
-LOWEST_PRIORITY = RUN_NOW_PRIORITY  # as `PRIORITY_OF_RANK` gives it
+LAST_PRIORITY_LEVEL = RUN_NOW_PRIORITY  # `PRIORITY_OF_RANK` counts down from run-now, so priority 0 has this level
 IN_LANE_ORDER = f"stage, train, {PRIORITY_OF_RANK}, tenant, rank"  # the columns of the claim's index
 IS_LIMITED = "coalesce(t.max_running, t.rate_count, t.tenant_max_running, t.tenant_rate_count) IS NOT NULL"
 

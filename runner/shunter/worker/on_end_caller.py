@@ -12,12 +12,12 @@ from shunter.core.principal import stored_principal
 from shunter.errors import InvalidInput, ShunterError, Unavailable
 from shunter.hooks.context import ChildAdmission, HookContext
 from shunter.hooks.run import HookRun
-from shunter.hooks.runner import HookRunner
-from shunter.store.endings import PendingEndings
+from shunter.hooks.transactional import HookRunner
+from shunter.store.input_versions import IN_USE_AFTER_ACCEPTING
 from shunter.store.job_writer import KeyTaken
 from shunter.store.lookup import StoredJob
-from shunter.store.models import IN_USE_AFTER_ACCEPTING
 from shunter.store.notifier import ENDED
+from shunter.store.on_end_calls import PendingOnEndCalls
 from shunter.store.store import Store
 from shunter.trains.catalog import Catalog
 from shunter.trains.spec import TrainSpec
@@ -33,7 +33,7 @@ _PAUSE_WHEN_NONE_IS_DUE = 0.02
 _LEFT_FOR_AT_LEAST, _LEFT_FOR_AT_MOST = 0.2, 30.0
 
 
-class Endings:
+class OnEndCaller:
     def __init__(
         self,
         worker: str,
@@ -48,8 +48,8 @@ class Endings:
         self._trains = trains
         self._catalog = catalog
         self._lookup = store.lookup
-        self._models = store.models
-        self._pending = PendingEndings(store.database, worker)
+        self._models = store.input_versions
+        self._pending = PendingOnEndCalls(store.database, worker)
         self._hooks = hooks
         self._admission = admission
         self._present = present

@@ -7,11 +7,11 @@ from sqlalchemy import ColumnElement, delete, select, update
 
 from shunter.store.batcher import Batcher
 from shunter.store.database import Database
-from shunter.store.fragments import NOW
+from shunter.store.queue_rules import NOW
 from shunter.store.tables import endings, jobs
 
 
-class PendingEndings:
+class PendingOnEndCalls:
     """As one worker sees them."""
 
     def __init__(self, database: Database, worker: str) -> None:

@@ -8,7 +8,7 @@ from sqlalchemy import delete, select
 from shunter.store.batcher import Batcher
 from shunter.store.database import Database
 from shunter.store.declarations import live_declarations
-from shunter.store.fragments import NOW
+from shunter.store.queue_rules import NOW
 from shunter.store.tables import models
 from shunter.store.trains import all_names_of
 
@@ -18,7 +18,7 @@ _REUSE_ANSWER_FOR = 1.0
 TrainModel = tuple[str, int]  # a train's name, and the fingerprint of its input model
 
 
-class Models:
+class InputVersions:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._checks = Batcher(self._check)
