@@ -7,6 +7,7 @@ from sqlalchemy import select
 
 from shunter import RunContext, Settings
 from shunter.core.jobs import JobFilter, State
+from shunter.errors import Unavailable
 from shunter.maintenance.sweeper import Sweeper
 from shunter.store import tables
 from shunter.store.listing import Selection
@@ -66,7 +67,9 @@ async def test_a_parent_that_is_cancelled_while_it_enqueues_leaves_no_child_to_r
             await insert_may_commit.wait()
             return await enqueue_batch(train, items, caller)
 
-        return await asyncio.shield(app.runtime.background.start(commit_late()))
+        app.runtime.background.start(commit_late())
+        await eventually(lambda: any(attempt.stop_reason for attempt in app.runtime.worker.running))
+        raise Unavailable  # as when the connection is lost, and the insert commits all the same
 
     async def reasons():
         rows = await app.runtime.store.database.read(select(tables.outcomes.c.cancel_reason).order_by("seq"))
