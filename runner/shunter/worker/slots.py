@@ -10,7 +10,7 @@ from shunter.trains.catalog import Catalog
 from shunter.trains.spec import TrainSpec
 from shunter.worker.end_rate import EndRate, Horizon
 
-_LARGEST_CLAIM = 500
+_LARGEST_CLAIM = 1000
 _CLAIMED_IN_ONE_GO = 16
 _FEWEST_WHILE_AHEAD = 4  # so that a newcomer's job is claimed at once, and can pass those that were claimed ahead
 _LONGEST_WAIT = 0.1  # and three horizons, after which a job that was claimed ahead goes back to the queue
