@@ -11,6 +11,8 @@ from shunter.trains.spec import TrainSpec
 from shunter.worker.end_rate import EndRate, Horizon
 
 _LARGEST_CLAIM = 1000
+# A subject's next job follows only its verdict. With all subjects in one batch, the database and the worker take turns.
+_LARGEST_KEYED_CLAIM = 250
 _CLAIMED_IN_ONE_GO = 16
 _FEWEST_WHILE_AHEAD = 4  # so that a newcomer's job is claimed at once, and can pass those that were claimed ahead
 _LONGEST_WAIT = 0.1  # and three horizons, after which a job that was claimed ahead goes back to the queue
@@ -33,6 +35,7 @@ class Slots:
         self.waiting = 0  # claimed jobs that have no slot yet
         self._rate, self._pooled_rate = EndRate(self.horizon), EndRate(self.horizon)
         self._ahead = 0
+        self._largest_claim = _LARGEST_KEYED_CLAIM
         self._waiting_for_slot: list[_Waiting] = []  # two heaps
         self._waiting_for_process: list[_Waiting] = []
         self._turn, self._last_turn_of = 0, dict[tuple[str, str], int]()
@@ -67,7 +70,7 @@ class Slots:
         self._ahead = self._rate.ahead
         capacity = self.size + self._ahead
         # At most half at a time, so that the database and this process are both kept busy.
-        largest = min(max((capacity + 1) // 2, _CLAIMED_IN_ONE_GO), _LARGEST_CLAIM)
+        largest = min(max((capacity + 1) // 2, _CLAIMED_IN_ONE_GO), self._largest_claim)
         room = capacity - self.held + being_freed
         if self._ahead and room > -_CLAIMED_IN_ONE_GO:
             room = max(room, _FEWEST_WHILE_AHEAD)
@@ -80,6 +83,8 @@ class Slots:
     def add(self, claimed: Sequence[Claimed], *, may_start: bool) -> Sequence[Claimed]:
         """Take on newly claimed jobs. Gives the jobs to start now."""
         self.held += len(claimed)
+        if claimed:
+            self._largest_claim = _LARGEST_KEYED_CLAIM if claimed[-1].keyed else _LARGEST_CLAIM
         if claimed and claimed[0].losses >= SUSPECT_AFTER_LOSSES and self._suspect is None:
             self._suspect, self._suspect_has_started, claimed = claimed[0], False, claimed[1:]
             if self._suspect.seq != self._suspect_given_back:
