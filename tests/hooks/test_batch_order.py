@@ -16,9 +16,12 @@ def record_commits(app, monkeypatch):
     """Gives a list that gets the ids of the jobs in each commit."""
     job_writer, commits = app.runtime.store.job_writer, []
     notify = job_writer.count_and_notify
-    monkeypatch.setattr(
-        job_writer, "count_and_notify", lambda new: (commits.append([job.id for job in new]), notify(new))
-    )
+
+    def record(new, *superseded):
+        commits.append([job.id for job in new])
+        notify(new, *superseded)
+
+    monkeypatch.setattr(job_writer, "count_and_notify", record)
     return commits
 
 

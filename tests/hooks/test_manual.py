@@ -43,7 +43,7 @@ def test_the_pages_examples_and_the_services_own_tests_pass(tmp_path):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "pytest_asyncio.plugin"]
     only_that_plugin = environment() | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     done = subprocess.run(command, cwd=tmp_path, env=only_that_plugin, capture_output=True, text=True)
-    assert done.returncode == 0 and "8 passed" in done.stdout, done.stdout + done.stderr
+    assert done.returncode == 0 and "9 passed" in done.stdout, done.stdout + done.stderr
 
 
 @pytest.mark.slow
