@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from shunter import App, Refused, Train
+from shunter import App, Refused, Signal, Train
 
 app = App()
 
@@ -38,7 +38,7 @@ async def render(input: Order) -> int:
     return os.getpid()
 
 
-@app.train("reports.build")
+@app.train("reports.build", signals=[Signal("reviewed")])
 async def build(input: Order) -> int:
     return os.getpid()
 

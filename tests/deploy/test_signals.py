@@ -67,6 +67,10 @@ def prometheus(cluster):
                 give_every_metric_something_to_count(cluster.api)
                 for seen in ("shunter_refusals_total", 'shunter_jobs_finished_total{state="failed"}'):
                     wait_for(lambda seen=seen, rounds=rounds: prometheus.values(f"sum({seen})") == [rounds])
+            schedule = "/v1/trains/orders.render/schedules/mine"
+            cluster.api.put(schedule, params={"every": 1}, json={}).raise_for_status()
+            wait_for(lambda: prometheus.series("shunter_caller_schedule_ticks_total"))
+            cluster.api.delete(schedule).raise_for_status()
             yield prometheus
         finally:
             server.kill()
