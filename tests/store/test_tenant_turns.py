@@ -8,6 +8,7 @@ import pytest
 from sqlalchemy import update
 
 from shunter.store.records import Action
+from shunter.store.sqlite import claim as sqlite_claim
 from shunter.store.tables import tenants, trains
 from shunter.store.waking import wake
 
@@ -161,3 +162,24 @@ async def test_jobs_that_are_given_back_unstarted_use_up_no_rate(bench, rate):
     await bench.exchange([bench.verdict(ran), *(bench.verdict(job, Action.UNCLAIMED) for job in given_back)], 0)
     assert sorted(await bench.claim_seqs()) == sorted(job.seq for job in given_back)
     assert (len(given_back), await bench.claim()) == (2, [])
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+async def test_on_sqlite_a_small_claim_does_no_more_work_among_more_tenants(bench, monkeypatch):
+    steps, share = [], sqlite_claim.share_among_tenants
+
+    async def counting_steps(driver, *arguments):
+        await driver.set_progress_handler(lambda: steps.append(1), 10)
+        try:
+            return await share(driver, *arguments)
+        finally:
+            await driver.set_progress_handler(None, 0)
+
+    monkeypatch.setattr(sqlite_claim, "share_among_tenants", counting_steps)
+    work = []
+    for count in (50, 2000):
+        await fill(bench, {f"t{number:04}": 2 for number in range(count)})
+        steps.clear()
+        assert len(await bench.claim(10)) == 10
+        work.append(len(steps))
+    assert 0 < work[1] < 2 * work[0]

@@ -139,10 +139,13 @@ def _names_of(train: str) -> str:
         WHERE own.name = {train} AND coalesce(other.renamed_to, other.name) = coalesce(own.renamed_to, own.name)"""
 
 
-def tenants_with_room(train: str, stage: str, priority: str, low: str, high: str, now: str) -> str:
+def tenants_with_room(
+    train: str, stage: str, priority: str, low: str, high: str, now: str, order: str = IN_LANE_ORDER
+) -> str:
     """The tenants from `low` on, and under `high` unless that is NULL, that have jobs in a lane and may start one.
 
     It steps from tenant to tenant in the index, so it costs nothing for their backlogs, and stops at an outer LIMIT.
+    `order` is whatever makes the database read the index without a sort.
     """
     in_lane = f"FROM shunter_queue WHERE stage = {stage} AND train = {train} AND {PRIORITY_OF_RANK} = {priority}"
     running = f"FROM shunter_queue WHERE stage = {Stage.RUNNING:d} AND train = n.name AND NOT direct"
@@ -150,9 +153,9 @@ def tenants_with_room(train: str, stage: str, priority: str, low: str, high: str
         WHERE train = n.name AND tenant = walk.tenant AND at > {now} - t.tenant_rate_seconds"""
     return f"""
         WITH RECURSIVE walk (tenant) AS (
-            SELECT (SELECT tenant {in_lane} AND tenant >= {low} ORDER BY {IN_LANE_ORDER} LIMIT 1)
+            SELECT (SELECT tenant {in_lane} AND tenant >= {low} ORDER BY {order} LIMIT 1)
             UNION ALL
-            SELECT (SELECT tenant {in_lane} AND tenant > walk.tenant ORDER BY {IN_LANE_ORDER} LIMIT 1)
+            SELECT (SELECT tenant {in_lane} AND tenant > walk.tenant ORDER BY {order} LIMIT 1)
             FROM walk WHERE walk.tenant IS NOT NULL AND ({high} IS NULL OR walk.tenant < {high})
         ),
         all_names AS MATERIALIZED ({_names_of(train)}),
@@ -173,7 +176,7 @@ def tenants_with_room(train: str, stage: str, priority: str, low: str, high: str
                 CASE WHEN t.tenant_rate_count IS NOT NULL AND {stage} <> {Stage.RESUMING:d} THEN t.tenant_rate_count - (
                     SELECT CAST(coalesce(sum((SELECT sum(count) {in_window})), 0) AS bigint) FROM all_names n
                 ) END AS rate_room
-            FROM rules t CROSS JOIN walk WHERE walk.tenant IS NOT NULL AND ({high} IS NULL OR walk.tenant < {high})
+            FROM walk CROSS JOIN rules t WHERE walk.tenant IS NOT NULL AND ({high} IS NULL OR walk.tenant < {high})
             LIMIT {2**62} OFFSET 0
         ) counted WHERE weight > 0 AND coalesce(concurrency_room, 1) > 0 AND coalesce(rate_room, 1) > 0"""
 

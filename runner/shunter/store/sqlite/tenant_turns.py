@@ -14,7 +14,7 @@ Turns = dict[tuple[str, int, int], tuple[str, int]]
 _TENANTS = f"""
     SELECT json_group_array(json_array(tenant, weight,
         min(?7, coalesce(concurrency_room, ?7), coalesce(rate_room, ?7))))
-    FROM (SELECT * FROM ({tenants_with_room("?1", "?2", "?3", "?4", "?5", "?6")})
+    FROM (SELECT * FROM ({tenants_with_room("?1", "?2", "?3", "?4", "?5", "?6", order="tenant")})
         WHERE tenant NOT IN (SELECT value FROM json_each(?8)) LIMIT ?9)"""
 
 
