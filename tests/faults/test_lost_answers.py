@@ -49,7 +49,8 @@ async def test_a_finish_in_doubt_counts_once_and_the_job_that_it_claimed_is_not_
     async with scene.observer(postgres_url) as app, scene.app(proxy.url, worker_concurrency=1).running():
         jobs = await app.enqueue_many("await", [held("head", "s"), {"name": "next", "subject": "s"}])
         await scene.saw("start head 1")
-        proxy.lose_answer_to(b"\0\0\0\x09succeeded")  # a verdict's field, with its length
+        # A verdict's field has its type before its length, unlike another statement's parameter with the same text.
+        proxy.lose_answer_to(b"\0\0\0\x19\0\0\0\x09succeeded")
         scene.release("head-1")
         assert [outcomes(await ended(app, job)) for job in jobs] == [["succeeded"], ["released", "succeeded"]]
     assert scene.events == ["start head 1", "end head 1", "start next 2", "end next 2"]
