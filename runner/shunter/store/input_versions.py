@@ -1,5 +1,6 @@
 """Which versions of a train's input model are still in use, so that a job is left for a worker that can read it."""
 
+import math
 import time
 from collections.abc import Sequence
 
@@ -24,8 +25,13 @@ class InputVersions:
         self._checks = Batcher(self._check)
         self._in_use_until: dict[TrainModel, float] = {}
 
-    async def is_in_use(self, train: str, model: int) -> bool:
-        """Whether a live process declares the model, or it accepted a job within the last hour, under any name."""
+    async def is_in_use(self, train: str, model: int, job_age: float = math.inf) -> bool:
+        """Whether a live process declares the model, or it accepted a job within the last hour, under any name.
+
+        The age of one of its jobs counts too, because a process that is killed may not have recorded what it accepted.
+        """
+        if job_age < IN_USE_AFTER_ACCEPTING:
+            return True
         # Only a yes is reused: a stale no would fail a job.
         if time.monotonic() < self._in_use_until.get((train, model), 0):
             return True

@@ -13,7 +13,6 @@ from shunter.errors import InvalidInput, ShunterError, Unavailable
 from shunter.hooks.context import ChildAdmission, HookContext
 from shunter.hooks.run import HookRun
 from shunter.hooks.transactional import HookRunner
-from shunter.store.input_versions import IN_USE_AFTER_ACCEPTING
 from shunter.store.job_writer import KeyTaken
 from shunter.store.lookup import StoredJob
 from shunter.store.notifier import ENDED
@@ -101,8 +100,7 @@ class OnEndCaller:
         row, train = job.row, self._catalog[job.row.train]
         if row.model in (None, train.input.fingerprint) or _input_of(job, train) is not None:
             return False
-        is_recent = time.time() - row.created_at < IN_USE_AFTER_ACCEPTING
-        return is_recent or await self._models.is_in_use(row.train, row.model)
+        return await self._models.is_in_use(row.train, row.model, time.time() - row.created_at)
 
     async def _call_and_commit(self, job: StoredJob) -> bool:
         row = job.row

@@ -9,7 +9,6 @@ import time
 from shunter.core.jobs import ErrorCode
 from shunter.errors import InvalidInput, Unavailable
 from shunter.execution.failure import Failed, NotDelivered
-from shunter.store.input_versions import IN_USE_AFTER_ACCEPTING
 from shunter.store.notifier import WORK
 from shunter.store.records import Claimed
 from shunter.store.store import Store
@@ -53,9 +52,7 @@ class UnreadableJobs:
         """
         own, database = self._trains.models, self._store.database
         for left in await left_jobs(database, list(own)) if own else ():
-            is_awaited = left.youngest_age < IN_USE_AFTER_ACCEPTING or await self._store.input_versions.is_in_use(
-                *left[:2]
-            )
+            is_awaited = await self._store.input_versions.is_in_use(left.train, left.model, left.youngest_age)
             if left.model != own[left.train] and not (is_awaited and self._has_tried_all):
                 rank: int | None = -1
                 while rank is not None:
@@ -64,11 +61,9 @@ class UnreadableJobs:
         self._has_tried_all = bool(own)
 
     async def _is_in_use(self, job: Claimed, model: int) -> bool:
-        # The job's own age counts too, because a process that is killed may not have recorded what it accepted.
-        if (job.claimed_at or time.time()) - job.created_at < IN_USE_AFTER_ACCEPTING:
-            return True
+        age = (job.claimed_at or time.time()) - job.created_at
         try:
-            return await self._store.input_versions.is_in_use(job.train, model)
+            return await self._store.input_versions.is_in_use(job.train, model, age)
         except Unavailable:
             return True  # `recheck` asks again
 
